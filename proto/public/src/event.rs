@@ -1,0 +1,130 @@
+//! Platform to hub: `POST /v1/events`.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::id::{EventId, RunId};
+use crate::name::{Key, Name};
+use crate::{is_false, null_as_default};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum EventType {
+    Comment,
+}
+
+/// Something that happened on a platform.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    #[serde(rename = "type")]
+    pub kind: EventType,
+    /// The comment's id on the platform, by which a duplicate is recognised.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Key>,
+    pub thread: Key,
+    pub author: Author,
+    pub text: String,
+    /// Earlier comments. The agent gets them as material.
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub context: Vec<Comment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub channel: Option<Key>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+    /// The agent that this direct message is for. It needs no mention.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direct: Option<String>,
+    /// Agents' names, used instead of parsing the text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mentions: Option<Vec<String>>,
+    /// The id of the callback that made this comment, which marks it as an echo.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<String>,
+}
+
+impl Event {
+    pub fn comment(thread: Key, author: Author, text: impl Into<String>) -> Self {
+        Self {
+            kind: EventType::Comment,
+            id: None,
+            thread,
+            author,
+            text: text.into(),
+            context: Vec::new(),
+            channel: None,
+            title: None,
+            url: None,
+            attachments: Vec::new(),
+            direct: None,
+            mentions: None,
+            delivery: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Author {
+    pub id: Key,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The author's role on the platform, which decides their access.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "is_false")]
+    pub bot: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Comment {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Key>,
+    pub author: Author,
+    pub text: String,
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
+}
+
+/// A reference to a file on the platform. The hub passes it on and never fetches it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Attachment {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub media_type: Option<String>,
+}
+
+/// The answer to an event, sent after the commit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Accepted {
+    pub event: EventId,
+    pub duplicate: bool,
+    pub wakes: Vec<Wake>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Wake {
+    pub agent: Name,
+    pub outcome: WakeOutcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+    /// Why it was refused: `not_allowed` or `wake_budget`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum WakeOutcome {
+    Queued,
+    Merged,
+    Command,
+    Refused,
+}

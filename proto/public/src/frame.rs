@@ -1,0 +1,162 @@
+//! Daemon and hub: the frames of the WebSocket at `GET /v1/daemon`.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::action::ActivityKind;
+use crate::callback::Evidence;
+use crate::credential::Token;
+use crate::event::Comment;
+use crate::id::{RunId, SessionId};
+use crate::name::{Key, Name};
+use crate::{Access, is_false, null_as_default};
+
+/// WebSocket close codes of our own. From 4000 up, the daemon must not reconnect.
+pub mod close {
+    pub const UNSUPPORTED_PROTOCOL: u16 = 4000;
+    pub const REPLACED: u16 = 4001;
+    pub const REVOKED: u16 = 4003;
+
+    pub fn is_final(code: u16) -> bool {
+        code >= UNSUPPORTED_PROTOCOL
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum DaemonFrame {
+    Hello(Hello),
+    Activity(Activity),
+    Finish(Finish),
+    /// A frame from a later version of the protocol, to be ignored.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum HubFrame {
+    Welcome {
+        /// The agents of the `hello` that this daemon's token may serve.
+        #[serde(default)]
+        agents: Vec<Name>,
+    },
+    Run(Box<Assignment>),
+    Finished {
+        run: RunId,
+        attempt: u32,
+        accepted: bool,
+    },
+    Cancel(Attempt),
+    Token {
+        run: RunId,
+        attempt: u32,
+        token: Token,
+    },
+    /// A frame from a later version of the protocol, to be ignored.
+    #[serde(other)]
+    Unknown,
+}
+
+/// One attempt of one run.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    pub run: RunId,
+    pub attempt: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Hello {
+    pub protocol: u32,
+    pub agents: Vec<Name>,
+    /// How many unfinished runs the daemon takes at once. More than 1,024 counts as 1,024.
+    pub slots: u32,
+    /// Every run that the daemon holds, unacknowledged results included.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub running: Vec<Attempt>,
+}
+
+/// A run as a daemon gets it, in a `run` frame or from `GET /v1/run`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Assignment {
+    pub run: RunId,
+    pub attempt: u32,
+    pub token: Token,
+    pub agent: Name,
+    pub platform: Name,
+    pub thread: Key,
+    pub access: Access,
+    /// The actions that the platform declared.
+    pub actions: Vec<String>,
+    pub session: SessionRef,
+    /// The title of the thread. Anyone may have written it, so it is material.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// The comments that woke the agent. Absent where `more` is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub messages: Option<Vec<Comment>>,
+    /// Everyone else's words. Absent where `more` is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub material: Option<Vec<Comment>>,
+    /// The text did not fit in the frame: fetch the whole run with `GET /v1/run`.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub more: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SessionRef {
+    pub id: SessionId,
+    /// The handle from the session's last `finish`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Activity {
+    pub run: RunId,
+    pub attempt: u32,
+    pub kind: ActivityKind,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Finish {
+    pub run: RunId,
+    pub attempt: u32,
+    pub outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub evidence: Option<Evidence>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<RunError>,
+}
+
+impl Finish {
+    pub fn new(run: RunId, attempt: u32, outcome: Outcome) -> Self {
+        Self { run, attempt, outcome, text: None, resume: None, evidence: None, error: None }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RunError {
+    /// A short word for programs. The ledger keeps it.
+    #[serde(default)]
+    pub code: String,
+    /// What went wrong and what to do. It is posted in the thread.
+    #[serde(default)]
+    pub message: String,
+}

@@ -1,0 +1,67 @@
+//! The AgentHub protocol, version 1: everything that crosses the wire between a hub and its
+//! platforms, daemons, agents and owner. `docs/protocol.md` is the prose specification.
+
+pub mod action;
+pub mod callback;
+pub mod credential;
+pub mod event;
+pub mod frame;
+pub mod id;
+pub mod json;
+pub mod ledger;
+pub mod limits;
+pub mod name;
+pub mod owner;
+pub mod problem;
+pub mod signature;
+mod text_type;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub const VERSION: u32 = 1;
+
+/// The answer to `GET /v1`.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Discovery {
+    pub protocol: u32,
+    pub features: Vec<String>,
+}
+
+/// What a run may do to its workspace. Ordered, so that `min` narrows.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Access {
+    None,
+    Read,
+    Write,
+}
+
+/// For `skip_serializing_if` on flags that are absent unless set.
+fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+/// Reads `null` as the field's default, since null means absent.
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: serde::Deserializer<'de>,
+    T: Default + Deserialize<'de>,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}

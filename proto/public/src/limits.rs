@@ -1,0 +1,15 @@
+//! The protocol's size limits, in bytes unless the name says otherwise.
+
+pub const BODY: usize = 1 << 20;
+pub const FRAME: usize = 2 << 20;
+/// A larger run is fetched with `GET /v1/run`, because a socket's buffer never shrinks.
+pub const RUN_FRAME: usize = 8 << 10;
+pub const REPLY_TEXT: usize = 256 << 10;
+/// Thread keys, ids, roles, status values and idempotency keys.
+pub const KEY: usize = 512;
+pub const RESUME_HANDLE: usize = 4 << 10;
+pub const EVIDENCE: usize = 4 << 10;
+pub const ACTIVITY_TEXT: usize = 8 << 10;
+pub const NAME_CHARS: usize = 64;
+pub const SLOTS: u32 = 1024;
+pub const PAGE_ITEMS: u32 = 1000;

@@ -1,0 +1,326 @@
+//! The owner API. Request bodies refuse unknown fields, since a misspelt policy must not pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use url::Url;
+use utoipa::{IntoParams, ToSchema};
+
+use crate::Access;
+use crate::action::ActionType;
+use crate::callback::Evidence;
+use crate::credential::Token;
+use crate::id::{DeliveryId, RunId, SessionId};
+use crate::name::{InvalidName, Key, Name};
+use crate::signature::Secret;
+
+/// Declares a wire enum whose variants also print and parse as their snake_case names.
+macro_rules! word_enum {
+    ($(#[$meta:meta])* pub enum $name:ident $variants:tt) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+        #[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        $(#[$meta])*
+        pub enum $name $variants
+    };
+}
+
+word_enum! {
+    /// Whether strangers can comment on a platform, which sets its default policy.
+    pub enum Visibility { Private, Public }
+}
+
+word_enum! {
+    /// Which comments share one history.
+    #[derive(Default)]
+    pub enum Scope { #[default] Thread, Channel, User }
+}
+
+word_enum! {
+    pub enum RunState { Queued, Running, Waiting, Completed, Failed, Cancelled, Expired }
+}
+
+word_enum! {
+    /// A delivery that arrived is erased, and only the ledger remembers it.
+    pub enum DeliveryState { Pending, Dead }
+}
+
+word_enum! {
+    #[derive(Default)]
+    pub enum Order { #[default] Asc, Desc }
+}
+
+/// An agent's name, or `*` for every agent.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum AgentPattern {
+    All,
+    One(Name),
+}
+
+impl FromStr for AgentPattern {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        if text == "*" { Ok(Self::All) } else { text.parse().map(Self::One) }
+    }
+}
+
+impl TryFrom<String> for AgentPattern {
+    type Error = InvalidName;
+
+    fn try_from(text: String) -> Result<Self, InvalidName> {
+        text.parse()
+    }
+}
+
+impl From<AgentPattern> for String {
+    fn from(pattern: AgentPattern) -> Self {
+        pattern.to_string()
+    }
+}
+
+impl fmt::Display for AgentPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("*"),
+            Self::One(name) => name.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PlatformSpec {
+    #[schema(value_type = String, format = "uri")]
+    pub callback: Url,
+    pub visibility: Visibility,
+    /// The agents that the platform can reach, created if new. `*` is allowed only when private.
+    #[schema(value_type = Vec<String>)]
+    pub agents: BTreeSet<AgentPattern>,
+    /// The callbacks that the platform receives. The default is `["reply"]`.
+    #[serde(default = "reply_only")]
+    pub actions: BTreeSet<ActionType>,
+    /// Access by role, over the defaults of the visibility. Role names ignore case.
+    #[serde(default)]
+    pub roles: BTreeMap<String, Access>,
+    /// Access by author id, over `roles`.
+    #[serde(default)]
+    pub users: BTreeMap<String, Access>,
+}
+
+fn reply_only() -> BTreeSet<ActionType> {
+    [ActionType::Reply].into()
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Platform {
+    pub name: Name,
+    #[serde(flatten)]
+    pub spec: PlatformSpec,
+    /// The `agenthub-key` of the current secret.
+    pub key: String,
+    /// Shown once, on creation and rotation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub secret: Option<Secret>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DaemonSpec {
+    /// The agents that the daemon may serve, created if new.
+    pub agents: BTreeSet<Name>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Daemon {
+    pub name: Name,
+    #[serde(flatten)]
+    pub spec: DaemonSpec,
+    pub online: bool,
+    /// When it last connected or disconnected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
+    pub slots: u32,
+    pub running: u32,
+    /// Shown once, on creation and rotation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<Token>,
+}
+
+/// An agent can only narrow the access that a platform grants.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentSpec {
+    pub scope: Scope,
+    /// The agents that may hand work to this one.
+    pub handoff_from: BTreeSet<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_access: Option<Access>,
+    pub roles: BTreeMap<String, Access>,
+    pub users: BTreeMap<String, Access>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Agent {
+    pub name: Name,
+    #[serde(flatten)]
+    pub spec: AgentSpec,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Settings {
+    pub hop_limit: u32,
+    pub thread_wakes_per_hour: u32,
+    /// How long a run may wait and work before it expires.
+    pub run_expiry_secs: u32,
+    /// How long a daemon may be away before the thread is told.
+    pub offline_notice_secs: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            hop_limit: 3,
+            thread_wakes_per_hour: 120,
+            run_expiry_secs: 7 * 86_400,
+            offline_notice_secs: 30,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsPatch {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hop_limit: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread_wakes_per_hour: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_expiry_secs: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offline_notice_secs: Option<u32>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rotation {
+    /// How long the old credential keeps working: a day by default, 30 at most. 0 revokes it now.
+    pub overlap_secs: u32,
+}
+
+impl Default for Rotation {
+    fn default() -> Self {
+        Self { overlap_secs: 86_400 }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct OwnerToken {
+    pub token: Token,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Run {
+    pub id: RunId,
+    pub state: RunState,
+    pub agent: Name,
+    pub platform: Name,
+    pub thread: Key,
+    pub access: Access,
+    pub session: SessionId,
+    /// 0 until it is first offered to a daemon.
+    pub attempt: u32,
+    /// How many comments woke it.
+    pub messages: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub daemon: Option<Name>,
+    /// Why it failed, expired or was cancelled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub evidence: Option<Evidence>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub started_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
+}
+
+/// A callback that has not arrived yet.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Delivery {
+    pub id: DeliveryId,
+    pub state: DeliveryState,
+    #[serde(rename = "type")]
+    pub kind: ActionType,
+    pub platform: Name,
+    pub thread: Key,
+    pub agent: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
+    /// Failed tries so far.
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    /// Absent when it is dead or waits behind another callback of its thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub next_attempt_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `cursor` of the next page, or null on the last.
+    pub next: Option<String>,
+}
+
+/// Declares the query of a list: its own filters, then paging.
+macro_rules! list_query {
+    ($(#[$meta:meta])* $name:ident { $($(#[$field_meta:meta])* $field:ident: $type:ty),* }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+        #[serde(deny_unknown_fields)]
+        #[into_params(parameter_in = Query)]
+        pub struct $name {
+            $($(#[$field_meta])* pub $field: Option<$type>,)*
+            /// The `next` of the page before.
+            pub cursor: Option<Key>,
+            /// 1 to 1,000; the default is 100.
+            pub limit: Option<u32>,
+        }
+    };
+}
+
+list_query!(
+    /// Platforms, daemons and agents are listed by name.
+    NameQuery {}
+);
+list_query!(
+    /// Runs are listed newest first.
+    RunQuery { state: RunState, agent: Name, thread: Key }
+);
+list_query!(
+    /// Deliveries are listed oldest first.
+    DeliveryQuery { state: DeliveryState }
+);
+list_query!(LedgerQuery {
+    thread: Key,
+    run: RunId,
+    /// By `seq`; the default is `asc`.
+    order: Order
+});

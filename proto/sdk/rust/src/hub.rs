@@ -1,0 +1,90 @@
+//! An instance's address, and the HTTP plumbing that every client shares.
+
+use std::time::Duration;
+
+use agenthub_protocol::Discovery;
+use backon::{ExponentialBuilder, Retryable};
+use reqwest::{Method, RequestBuilder};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::Error;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Shorter than the hub's own idle timeout, so that no request is sent on a closing connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Makes `ring` the process's TLS provider, unless the program already chose one.
+pub fn install_crypto_provider() {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// One instance, hosted or self-hosted. Clones share a connection pool.
+#[derive(Debug, Clone)]
+pub struct Hub {
+    url: Url,
+    http: reqwest::Client,
+}
+
+impl Hub {
+    pub fn new(instance_url: &str) -> Result<Self, Error> {
+        let url = Url::parse(instance_url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| Error::InvalidUrl(instance_url.to_owned()))?;
+        install_crypto_provider();
+        let mut http = reqwest::Client::builder()
+            .timeout(TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        if url.scheme() == "http" {
+            // A proxy would see the token in clear, and the system's roots are slow to load.
+            http = http.no_proxy().tls_certs_only([]);
+        }
+        Ok(Self { url, http: http.build()? })
+    }
+
+    /// The instance URL, without a trailing slash.
+    pub fn url(&self) -> &str {
+        self.url.as_str().trim_end_matches('/')
+    }
+
+    pub async fn discover(&self) -> Result<Discovery, Error> {
+        send(self.request(Method::GET, &[])).await
+    }
+
+    /// The URL of `/v1/<segments…>`, each segment escaped.
+    pub(crate) fn endpoint(&self, segments: &[&str]) -> Url {
+        let mut url = self.url.clone();
+        url.path_segments_mut().expect("an http URL has a path").pop_if_empty().push("v1").extend(segments);
+        url
+    }
+
+    pub(crate) fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        self.http.request(method, self.endpoint(segments))
+    }
+}
+
+pub(crate) async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
+    let answer = request.send().await?;
+    let status = answer.status();
+    let body = answer.bytes().await?;
+    if !status.is_success() {
+        return Err(Error::from_answer(status, &body));
+    }
+    Ok(serde_json::from_slice(if body.is_empty() { b"null" } else { &body })?)
+}
+
+/// Sends a request that the hub deduplicates, again and again for about 25 seconds while it fails
+/// for a passing reason. That outlasts a restart of the hub.
+pub(crate) async fn send_retrying<T: DeserializeOwned>(
+    request: impl Fn() -> Result<RequestBuilder, Error>,
+) -> Result<T, Error> {
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(100))
+        .with_max_delay(Duration::from_secs(3))
+        .with_max_times(10)
+        .with_jitter();
+    (|| async { send(request()?).await }).retry(backoff).when(Error::is_transient).await
+}

@@ -1,0 +1,23 @@
+//! A Rust client for each party of the AgentHub protocol.
+//!
+//! | You are | Use |
+//! |---|---|
+//! | a platform | [`Platform`] |
+//! | the owner | [`Owner`] |
+//! | a daemon | [`DaemonSocket`] |
+//! | an agent in a run | [`RunClient`] |
+
+mod daemon;
+mod error;
+mod hub;
+mod owner;
+mod platform;
+mod run;
+
+pub use agenthub_protocol as protocol;
+pub use daemon::{DaemonSocket, Incoming};
+pub use error::Error;
+pub use hub::{Hub, install_crypto_provider};
+pub use owner::Owner;
+pub use platform::Platform;
+pub use run::RunClient;

@@ -1,0 +1,143 @@
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::ledger::LedgerEntry;
+use agenthub_protocol::name::Name;
+use agenthub_protocol::owner::{
+    Agent, AgentSpec, Daemon, DaemonSpec, Delivery, DeliveryQuery, LedgerQuery, NameQuery, OwnerToken, Page,
+    Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch,
+};
+use http::Method;
+use reqwest::RequestBuilder;
+
+use crate::hub::send;
+use crate::{Error, Hub};
+
+/// The owner API. Calls are not retried: a secret is shown once, so the caller must see a failure.
+#[derive(Debug, Clone)]
+pub struct Owner {
+    hub: Hub,
+    token: Token,
+}
+
+impl Owner {
+    pub fn new(hub: Hub, token: Token) -> Self {
+        Self { hub, token }
+    }
+
+    pub fn hub(&self) -> &Hub {
+        &self.hub
+    }
+
+    fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        self.hub.request(method, segments).bearer_auth(self.token.expose())
+    }
+
+    /// Creates or replaces a platform. The answer has `secret` only on creation.
+    pub async fn put_platform(&self, name: &Name, spec: &PlatformSpec) -> Result<Platform, Error> {
+        send(self.request(Method::PUT, &["platforms", name.as_str()]).json(spec)).await
+    }
+
+    pub async fn platform(&self, name: &Name) -> Result<Platform, Error> {
+        send(self.request(Method::GET, &["platforms", name.as_str()])).await
+    }
+
+    pub async fn platforms(&self, query: &NameQuery) -> Result<Page<Platform>, Error> {
+        send(self.request(Method::GET, &["platforms"]).query(query)).await
+    }
+
+    pub async fn rotate_platform(&self, name: &Name, rotation: &Rotation) -> Result<Platform, Error> {
+        send(self.request(Method::POST, &["platforms", name.as_str(), "rotate"]).json(rotation)).await
+    }
+
+    pub async fn delete_platform(&self, name: &Name) -> Result<(), Error> {
+        send(self.request(Method::DELETE, &["platforms", name.as_str()])).await
+    }
+
+    /// Creates or replaces a daemon. The answer has `token` only on creation.
+    pub async fn put_daemon(&self, name: &Name, spec: &DaemonSpec) -> Result<Daemon, Error> {
+        send(self.request(Method::PUT, &["daemons", name.as_str()]).json(spec)).await
+    }
+
+    pub async fn daemon(&self, name: &Name) -> Result<Daemon, Error> {
+        send(self.request(Method::GET, &["daemons", name.as_str()])).await
+    }
+
+    pub async fn daemons(&self, query: &NameQuery) -> Result<Page<Daemon>, Error> {
+        send(self.request(Method::GET, &["daemons"]).query(query)).await
+    }
+
+    pub async fn rotate_daemon(&self, name: &Name, rotation: &Rotation) -> Result<Daemon, Error> {
+        send(self.request(Method::POST, &["daemons", name.as_str(), "rotate"]).json(rotation)).await
+    }
+
+    pub async fn delete_daemon(&self, name: &Name) -> Result<(), Error> {
+        send(self.request(Method::DELETE, &["daemons", name.as_str()])).await
+    }
+
+    pub async fn put_agent(&self, name: &Name, spec: &AgentSpec) -> Result<Agent, Error> {
+        send(self.request(Method::PUT, &["agents", name.as_str()]).json(spec)).await
+    }
+
+    pub async fn agent(&self, name: &Name) -> Result<Agent, Error> {
+        send(self.request(Method::GET, &["agents", name.as_str()])).await
+    }
+
+    pub async fn agents(&self, query: &NameQuery) -> Result<Page<Agent>, Error> {
+        send(self.request(Method::GET, &["agents"]).query(query)).await
+    }
+
+    pub async fn delete_agent(&self, name: &Name) -> Result<(), Error> {
+        send(self.request(Method::DELETE, &["agents", name.as_str()])).await
+    }
+
+    pub async fn settings(&self) -> Result<Settings, Error> {
+        send(self.request(Method::GET, &["settings"])).await
+    }
+
+    pub async fn patch_settings(&self, patch: &SettingsPatch) -> Result<Settings, Error> {
+        send(self.request(Method::PATCH, &["settings"]).json(patch)).await
+    }
+
+    pub async fn rotate_owner_token(&self, rotation: &Rotation) -> Result<OwnerToken, Error> {
+        send(self.request(Method::POST, &["owner", "rotate"]).json(rotation)).await
+    }
+
+    pub async fn run(&self, id: &RunId) -> Result<Run, Error> {
+        send(self.request(Method::GET, &["runs", id.as_str()])).await
+    }
+
+    pub async fn runs(&self, query: &RunQuery) -> Result<Page<Run>, Error> {
+        send(self.request(Method::GET, &["runs"]).query(query)).await
+    }
+
+    pub async fn cancel_run(&self, id: &RunId) -> Result<Run, Error> {
+        send(self.request(Method::POST, &["runs", id.as_str(), "cancel"])).await
+    }
+
+    /// Queues a failed, cancelled or expired run again, while its text is still kept.
+    pub async fn retry_run(&self, id: &RunId) -> Result<Run, Error> {
+        send(self.request(Method::POST, &["runs", id.as_str(), "retry"])).await
+    }
+
+    pub async fn delivery(&self, id: &DeliveryId) -> Result<Delivery, Error> {
+        send(self.request(Method::GET, &["deliveries", id.as_str()])).await
+    }
+
+    pub async fn deliveries(&self, query: &DeliveryQuery) -> Result<Page<Delivery>, Error> {
+        send(self.request(Method::GET, &["deliveries"]).query(query)).await
+    }
+
+    /// Queues a dead letter again, or tries a pending delivery now.
+    pub async fn resend_delivery(&self, id: &DeliveryId) -> Result<Delivery, Error> {
+        send(self.request(Method::POST, &["deliveries", id.as_str(), "resend"])).await
+    }
+
+    /// Erases an undelivered callback, which unblocks its thread.
+    pub async fn delete_delivery(&self, id: &DeliveryId) -> Result<(), Error> {
+        send(self.request(Method::DELETE, &["deliveries", id.as_str()])).await
+    }
+
+    pub async fn ledger(&self, query: &LedgerQuery) -> Result<Page<LedgerEntry>, Error> {
+        send(self.request(Method::GET, &["ledger"]).query(query)).await
+    }
+}
