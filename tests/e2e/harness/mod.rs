@@ -1,0 +1,47 @@
+//! The parties around a hub, as an outside client would write them: raw JSON, the official Standard
+//! Webhooks library, and none of the product's own types.
+
+mod daemon;
+mod database;
+mod http;
+mod hub;
+mod pattern;
+mod platform;
+mod port;
+mod process;
+mod wait;
+
+pub use daemon::{Daemon, Link, attempt_of, finish_of};
+pub use http::{Answer, Client};
+pub use hub::{Backend, Hub, HubBuilder};
+pub use pattern::{assert_has, has, text, with};
+pub use platform::{Platform, Received, Sender, comment, comment_by, mention};
+pub use port::Port;
+pub use process::{Finished, Process, agenthub, agenthub_bin, isolated, required_env, run};
+pub use wait::{PATIENCE, eventually, until, within};
+
+/// Makes a test of each `async fn(Backend)` for every backend.
+macro_rules! on_every_backend {
+    ($($scenario:ident),+ $(,)?) => {$(
+        mod $scenario {
+            use $crate::harness::Backend;
+
+            #[tokio::test]
+            async fn sqlite() {
+                super::$scenario(Backend::Sqlite).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$scenario(Backend::Postgres).await;
+            }
+        }
+    )+};
+}
+
+pub(crate) use on_every_backend;
+
+/// A word that no other test, and no other call, uses.
+pub fn unique(prefix: &str) -> String {
+    format!("{prefix}{}", uuid::Uuid::new_v4().simple())
+}

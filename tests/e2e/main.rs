@@ -1,0 +1,7 @@
+//! End-to-end tests of the real binary. They are one test program, so that it is linked once.
+//! `tests/run` supplies the binary and the services; `docs/testing.md` explains the harness.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test and its harness fail")]
+
+#[allow(dead_code, unused_imports, unused_macros)]
+mod harness;
