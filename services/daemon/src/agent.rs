@@ -1,0 +1,74 @@
+//! Checks each configured agent at start, so that a mistake reaches the owner and not a thread.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use agenthub_protocol::name::Name;
+
+use crate::{AgentConfig, Driver, Error};
+
+/// A run's token lasts a day, and a working agent cannot be handed a new one.
+const MAX_TIMEOUT_SECS: u32 = 24 * 3600;
+
+pub struct Agent {
+    pub config: AgentConfig,
+    /// Absolute, because the agent starts in a worktree.
+    pub program: PathBuf,
+    pub args: Vec<String>,
+}
+
+pub fn check_all(configs: BTreeMap<Name, AgentConfig>) -> Result<BTreeMap<Name, Agent>, Error> {
+    if configs.is_empty() {
+        return Err(Error::NoAgents);
+    }
+    let check_one = |(name, config)| match check(config) {
+        Ok(agent) => Ok((name, agent)),
+        Err(problem) => Err(Error::Agent { agent: name, problem }),
+    };
+    configs.into_iter().map(check_one).collect()
+}
+
+fn check(config: AgentConfig) -> Result<Agent, String> {
+    if !config.workspace.is_dir() {
+        let workspace = config.workspace.display();
+        return Err(format!("there is no directory {workspace}: set `workspace` to a git checkout"));
+    }
+    if !(1..=MAX_TIMEOUT_SECS).contains(&config.timeout_secs) {
+        return Err(format!("`timeout_secs` must be between 1 and {MAX_TIMEOUT_SECS}"));
+    }
+    if config.driver != Driver::Claude && !config.allowed_tools.is_empty() {
+        return Err("only the `claude` driver enforces `allowed_tools`: remove it".to_owned());
+    }
+    let (name, args) = match (config.command.as_deref(), config.driver) {
+        (Some([name, args @ ..]), _) => (name.as_str(), args.to_vec()),
+        (None, Driver::Claude) => ("claude", Vec::new()),
+        _ => return Err("name the program to run, as in `command = [\"./review.sh\"]`".to_owned()),
+    };
+    let program =
+        which::which(name).ok().and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
+            format!("`{name}` was not found or is not executable: install it, or give its path in `command`")
+        })?;
+    Ok(Agent { config, program, args })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_names_its_setting() {
+        let good = AgentConfig { command: Some(vec!["sh".into()]), ..AgentConfig::new(Driver::Command, "/") };
+        assert!(check(good.clone()).unwrap().program.is_absolute());
+        for (config, cause) in [
+            (AgentConfig { workspace: "/no/such/dir".into(), ..good.clone() }, "`workspace`"),
+            (AgentConfig { command: None, ..good.clone() }, "command = "),
+            (AgentConfig { command: Some(vec![]), ..good.clone() }, "command = "),
+            (AgentConfig { command: Some(vec!["no-such-program".into()]), ..good.clone() }, "not found"),
+            (AgentConfig { timeout_secs: 0, ..good.clone() }, "`timeout_secs`"),
+            (AgentConfig { allowed_tools: vec!["Bash".into()], ..good.clone() }, "`allowed_tools`"),
+        ] {
+            let problem = check(config).err().unwrap();
+            assert!(problem.contains(cause), "{problem}");
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The owner's settings. The hub sends only names; what they mean on this machine is decided here.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use agenthub_protocol::Access;
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::name::Name;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// The instance URL.
+    pub url: String,
+    pub token: Token,
+    /// Where results and worktrees are kept. The default is `agenthub` in the user's state directory.
+    pub state_dir: Option<PathBuf>,
+    /// How many runs work at once.
+    #[serde(default = "default_slots")]
+    pub slots: u32,
+    pub agents: BTreeMap<Name, AgentConfig>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AgentConfig {
+    pub driver: Driver,
+    /// The program and its first arguments. Only the `command` driver has no default.
+    pub command: Option<Vec<String>>,
+    /// A git checkout, or a directory in one.
+    pub workspace: PathBuf,
+    #[serde(default = "default_access")]
+    pub max_access: Access,
+    /// Claude Code permission rules that need no approval, such as `Bash(cargo test:*)`.
+    #[serde(default)]
+    pub allowed_tools: Vec<String>,
+    /// How long the agent may work on one attempt of a run.
+    #[serde(default = "default_timeout_secs")]
+    pub timeout_secs: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", try_from = "String")]
+pub enum Driver {
+    Claude,
+    /// Any program: the prompt on stdin, the reply on stdout.
+    Command,
+}
+
+impl TryFrom<String> for Driver {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.as_str() {
+            "claude" => Ok(Self::Claude),
+            "command" => Ok(Self::Command),
+            "codex" | "acp" => {
+                Err(format!("this version has no `{name}` driver yet; use `claude` or `command`"))
+            }
+            _ => Err(format!("unknown driver `{name}`; use `claude` or `command`")),
+        }
+    }
+}
+
+fn default_slots() -> u32 {
+    Config::DEFAULT_SLOTS
+}
+
+fn default_access() -> Access {
+    Access::Write
+}
+
+fn default_timeout_secs() -> u32 {
+    3600
+}
+
+impl Config {
+    pub const DEFAULT_SLOTS: u32 = 4;
+
+    /// Expands `~/` and anchors relative paths at the config file's directory, so that a program is
+    /// never looked up in a worktree, which a run can write. A bare program name is left for `PATH`.
+    pub fn resolve_paths(&mut self, config_dir: impl AsRef<Path>) {
+        let resolve = |path: &Path| match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => config_dir.as_ref().join(path).components().collect(),
+        };
+        self.state_dir = self.state_dir.as_deref().map(resolve);
+        for agent in self.agents.values_mut() {
+            agent.workspace = resolve(&agent.workspace);
+            if let Some(program) = agent.command.iter_mut().flatten().next()
+                && program.contains('/')
+            {
+                *program = resolve(Path::new(program)).to_string_lossy().into_owned();
+            }
+        }
+    }
+}
+
+impl AgentConfig {
+    pub fn new(driver: Driver, workspace: impl Into<PathBuf>) -> Self {
+        Self {
+            driver,
+            command: None,
+            workspace: workspace.into(),
+            max_access: default_access(),
+            allowed_tools: Vec::new(),
+            timeout_secs: default_timeout_secs(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn parse(agents: Value) -> Result<Config, serde_json::Error> {
+        serde_json::from_value(json!({"url": "u", "token": "t", "state_dir": "~/state", "agents": agents}))
+    }
+
+    #[test]
+    fn paths_resolve_against_the_config_file_and_the_home() {
+        let mut config = parse(json!({
+            "lint": {"driver": "command", "command": ["./review.sh", "./arg"], "workspace": "shop"},
+            "sh": {"driver": "command", "command": ["sh"], "workspace": "/srv/shop"},
+        }))
+        .unwrap();
+        config.resolve_paths("/etc/hub");
+        assert_eq!(config.state_dir.unwrap(), std::env::home_dir().unwrap().join("state"));
+        assert_eq!(config.agents["lint"].command.as_deref().unwrap(), ["/etc/hub/review.sh", "./arg"]);
+        assert_eq!(config.agents["lint"].workspace, Path::new("/etc/hub/shop"));
+        assert_eq!(config.agents["sh"].command.as_deref().unwrap(), ["sh"]);
+        assert_eq!(config.agents["sh"].workspace, Path::new("/srv/shop"));
+    }
+
+    #[test]
+    fn a_refusal_names_the_cause() {
+        for (agent, cause) in [
+            (json!({"driver": "codex", "workspace": "."}), "no `codex` driver yet"),
+            (json!({"driver": "clod", "workspace": "."}), "unknown driver `clod`"),
+            (json!({"driver": "claude", "workspace": ".", "max_acess": "read"}), "max_acess"),
+        ] {
+            let error = parse(json!({"a": agent})).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! One attempt of one run, from its assignment to a result on disk.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::frame::{Activity, Assignment, Finish, Outcome};
+use agenthub_protocol::name::Name;
+use agenthub_protocol::{Access, limits};
+use agenthub_sdk::{Hub, RunClient};
+use futures_util::future::join_all;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info, warn};
+
+use crate::agent::Agent;
+use crate::drivers::{self, Turn};
+use crate::environment::Environment;
+use crate::error::{Halt, chain};
+use crate::journal::{Entry, Journal};
+use crate::process::Launcher;
+use crate::prompt::Prompt;
+use crate::state::State;
+use crate::text;
+use crate::workspace::{self, Workspace};
+
+const FETCH_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Runner {
+    pub hub: Hub,
+    pub agents: BTreeMap<Name, Agent>,
+    pub state: State,
+    pub environment: Environment,
+    pub journal: Journal,
+    /// The hub counts slots too, but the machine's owner has the last word.
+    pub slots: Semaphore,
+}
+
+/// How a working attempt and the rest of the daemon reach each other.
+pub struct Control {
+    pub cancel: CancellationToken,
+    pub shutdown: CancellationToken,
+    pub token: watch::Receiver<Token>,
+    pub activities: mpsc::Sender<Activity>,
+}
+
+impl Control {
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
+        tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => Err(Halt::Stopped),
+            () = self.shutdown.cancelled() => Err(Halt::Stopped),
+            output = work => Ok(output),
+        }
+    }
+}
+
+impl Runner {
+    /// An attempt that a shutdown cuts short has no result: the next `hello` omits it, and the hub
+    /// starts another.
+    pub async fn run(&self, assignment: Assignment, control: Control) -> Option<Entry> {
+        info!("started");
+        let mut finish = Finish::new(assignment.run.clone(), assignment.attempt, Outcome::Completed);
+        match self.work(assignment, &control, &mut finish).await {
+            Ok(answer) => {
+                info!("completed");
+                finish.text = text::fit(&answer, limits::REPLY_TEXT);
+            }
+            Err(Halt::Failed(error)) => {
+                warn!(code = error.code, "failed: {}", error.message);
+                finish.outcome = Outcome::Failed;
+                finish.error = Some(error);
+            }
+            Err(Halt::Stopped) if control.cancel.is_cancelled() => {
+                info!("cancelled");
+                finish.outcome = Outcome::Cancelled;
+            }
+            Err(Halt::Stopped) => {
+                info!("interrupted; it starts again when the daemon is back");
+                return None;
+            }
+        }
+        Some(self.journal.record(finish).await)
+    }
+
+    /// Returns the answer. The resume handle and the evidence go into `finish` however it ends.
+    async fn work(
+        &self,
+        assignment: Assignment,
+        control: &Control,
+        finish: &mut Finish,
+    ) -> Result<String, Halt> {
+        let agent = self.admit(&assignment)?;
+        let assignment = control.unless_stopped(self.with_text(assignment, control)).await??;
+        let _slot = control.unless_stopped(self.slots.acquire()).await?;
+        let session = control
+            .unless_stopped(self.state.lock_session(&assignment.session.id))
+            .await?
+            .map_err(|error| Halt::local("workspace", "lock the session's worktree", &error))?;
+        let workspace = Workspace::new(&session, &self.environment);
+        let checkout =
+            workspace.check_out(&agent.config.workspace, &assignment.agent, &assignment.thread).await?;
+
+        let launcher = Launcher {
+            agent,
+            environment: &self.environment,
+            session: &session,
+            dir: &checkout.dir,
+            hub_url: self.hub.url(),
+            control,
+            deadline: Instant::now() + Duration::from_secs(agent.config.timeout_secs.into()),
+        };
+        let prompt = Prompt::new(&assignment, &checkout);
+        let turn = Turn { assignment: &assignment, prompt, launcher };
+        let answer = drivers::drive(&turn, &mut finish.resume).await;
+
+        match workspace.check_in(&checkout).await {
+            Ok(branch) => {
+                finish.evidence = branch.map(|branch| [("branch".to_owned(), branch.into())].into());
+                answer
+            }
+            Err(error) => {
+                error!(error = chain(&error), worktree = ?session.worktree, "cannot commit the run's work");
+                // The answer is worth having, but may speak of changes that are on no branch yet.
+                answer.map(|answer| format!("{UNCOMMITTED}\n\n{answer}"))
+            }
+        }
+    }
+
+    fn admit(&self, assignment: &Assignment) -> Result<&Agent, Halt> {
+        let name = &assignment.agent;
+        let Some(agent) = self.agents.get(name) else {
+            return Err(Halt::failed("unknown_agent", format!("The daemon's config has no agent `{name}`.")));
+        };
+        let limited_by = match (assignment.access, agent.config.max_access) {
+            (Access::Write, Access::Write) => return Ok(agent),
+            (Access::None, _) | (_, Access::None) => {
+                let message = format!("`{name}` may not run: its access on this machine is `none`.");
+                return Err(Halt::failed("no_access", message));
+            }
+            (Access::Read, _) => "This request has `read` access only".to_owned(),
+            (_, Access::Read) => format!("The daemon's `max_access` limits `{name}` to `read`"),
+        };
+        let message =
+            format!("{limited_by}, and the daemon has no sandbox to enforce that, so nothing was run.");
+        Err(Halt::failed("no_sandbox", message))
+    }
+
+    /// Fetches the text that did not fit in the frame, for as long as the hub is away.
+    async fn with_text(&self, assignment: Assignment, control: &Control) -> Result<Assignment, Halt> {
+        if !assignment.more {
+            return Ok(assignment);
+        }
+        loop {
+            let token = control.token.borrow().clone();
+            match RunClient::new(self.hub.clone(), token.clone()).fetch().await {
+                Ok(Assignment { messages, material, title, url, .. }) => {
+                    return Ok(Assignment { messages, material, title, url, more: false, ..assignment });
+                }
+                Err(error) => {
+                    // The pause also lets a `cancel` or a newer token arrive, which explains a refusal.
+                    sleep(FETCH_PAUSE).await;
+                    if !error.is_transient() && token == *control.token.borrow() {
+                        return Err(Halt::local("fetch", "fetch the comments from the hub", &error));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Commits what a killed daemon left in its worktrees. A run that was cancelled or expired
+    /// meanwhile never comes back to do so.
+    pub async fn recover_sessions(&self, stop: &CancellationToken) {
+        let sessions = self.state.sessions().unwrap_or_else(|error| {
+            warn!(%error, "cannot look for interrupted sessions");
+            Vec::new()
+        });
+        let interrupted = sessions.into_iter().filter(|(_, dir)| workspace::is_checked_out(dir));
+        let recoveries = interrupted.map(|(id, _)| async move {
+            // A session that stays locked is in use, and whoever uses it commits its work.
+            if let Some(Ok(session)) = stop.run_until_cancelled(self.state.lock_session(&id)).await {
+                Workspace::new(&session, &self.environment).recover().await;
+            }
+        });
+        join_all(recoveries).await;
+    }
+}
+
+const UNCOMMITTED: &str =
+    "(The daemon could not commit this run's changes. Its log says why, and where the files are.)";
