@@ -19,11 +19,13 @@ impl Database {
     }
 
     pub fn url(&self) -> String {
-        url_of(&self.name).into()
+        let mut url = Url::parse(&required_env("AGENTHUB_TEST_POSTGRES")).unwrap();
+        url.set_path(&self.name);
+        url.into()
     }
 
     pub async fn dump(&self) -> String {
-        run(&mut client("pg_dump", &self.name)).await.success()
+        run(Command::new("pg_dump").arg(&self.name)).await.success()
     }
 }
 
@@ -34,24 +36,10 @@ impl Drop for Database {
     }
 }
 
-fn url_of(database: &str) -> Url {
-    let mut url = Url::parse(&required_env("AGENTHUB_TEST_POSTGRES")).unwrap();
-    url.set_path(database);
-    url
-}
-
-/// One of Postgres's own programs, with the password kept off its command line.
-fn client(program: &str, database: &str) -> Command {
-    let mut url = url_of(database);
-    let mut command = Command::new(program);
-    command.env("PGPASSWORD", url.password().unwrap_or_default());
-    url.set_password(None).unwrap();
-    command.args(["--dbname", url.as_str()]);
-    command
-}
-
+/// Postgres's own programs find the server through `PGHOST` and the rest.
 fn psql(statement: &str) -> Command {
-    let mut command = client("psql", "postgres");
+    required_env("PGPORT");
+    let mut command = Command::new("psql");
     command.args(["--no-psqlrc", "--command", statement]);
     command
 }

@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# What the scripts share.
 
 # need PROGRAM PACKAGE: installs Debian's PACKAGE if PROGRAM is missing, or stops and names it.
 need() {
@@ -20,4 +21,8 @@ need() {
 
 have() {
   command -v "$1" >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null
+}
+
+target_dir() {
+  cargo metadata --format-version 1 --no-deps | sed -E 's/.*"target_directory":"([^"]*)".*/\1/'
 }

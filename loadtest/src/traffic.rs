@@ -1,0 +1,102 @@
+//! When cycles start: the three modes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::options::{Mode, Options};
+use crate::scene::Scene;
+use crate::sender::Sender;
+
+/// Lets the hub finish recording one delivery before the next event, so that it is really idle.
+const IDLE_PAUSE: Duration = Duration::from_millis(5);
+/// A cycle that takes longer counts as lost.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Traffic {
+    pub scene: Arc<Scene>,
+    pub sender: Arc<Sender>,
+}
+
+impl Traffic {
+    /// Starts cycles for `duration`, then waits for those in flight.
+    pub async fn run(&self, mode: Mode, duration: Duration, options: &Options) -> Result<()> {
+        let end = Instant::now() + duration;
+        let traffic = async {
+            match mode {
+                Mode::Idle => self.one_at_a_time(end).await,
+                Mode::Closed => self.closed_loop(end, options.concurrency).await,
+                Mode::Fixed => self.fixed_rate(end, options.rate).await,
+            }
+        };
+        // Whatever is still in flight then is left for the verdict to name.
+        tokio::time::timeout(duration + PATIENCE, traffic).await.unwrap_or(Ok(()))
+    }
+
+    async fn one_at_a_time(&self, end: Instant) -> Result<()> {
+        while Instant::now() < end {
+            self.cycle(Instant::now()).await?;
+            tokio::time::sleep(IDLE_PAUSE).await;
+        }
+        Ok(())
+    }
+
+    async fn closed_loop(&self, end: Instant, concurrency: u32) -> Result<()> {
+        let mut loops = JoinSet::new();
+        for _ in 0..concurrency {
+            let traffic = self.clone();
+            loops.spawn(async move {
+                while Instant::now() < end {
+                    traffic.cycle(Instant::now()).await?;
+                }
+                anyhow::Ok(())
+            });
+        }
+        while let Some(ended) = loops.join_next().await {
+            ended??;
+        }
+        Ok(())
+    }
+
+    async fn fixed_rate(&self, end: Instant, rate: u32) -> Result<()> {
+        let mut schedule = schedule(end, rate);
+        let mut cycles = JoinSet::new();
+        loop {
+            tokio::select! {
+                Some(due) = schedule.recv() => {
+                    let traffic = self.clone();
+                    cycles.spawn(async move { traffic.cycle(due).await });
+                }
+                Some(ended) = cycles.join_next() => ended??,
+                else => return Ok(()),
+            }
+        }
+    }
+
+    async fn cycle(&self, due: Instant) -> Result<()> {
+        let (number, answered) = self.scene.history().begin(due);
+        let workload = &self.scene.workload;
+        let (webhook_id, event) = (format!("msg_{number}"), workload.event(number)?);
+        let sent = self.sender.send(workload.platform(number), &webhook_id, &event).await;
+        self.scene.history().accepted(number, sent.context("an event was not accepted")?);
+        Ok(answered.await?)
+    }
+}
+
+/// Yields each due time as it comes. A thread keeps the time, because tokio's timers round up to a
+/// millisecond and that would be counted as the hub's latency.
+fn schedule(end: Instant, rate: u32) -> mpsc::Receiver<Instant> {
+    let (ticks, schedule) = mpsc::channel(1024);
+    std::thread::spawn(move || {
+        let mut due = Instant::now();
+        while due < end && ticks.blocking_send(due).is_ok() {
+            due += Duration::from_secs(1) / rate;
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        }
+    });
+    schedule
+}

@@ -1,0 +1,74 @@
+//! What is said: each cycle's event, and the reply that names the cycles it answers.
+
+use agenthub_protocol::event::{Author, Comment, Event};
+use agenthub_protocol::name::{Key, Name};
+use anyhow::{Context, Result};
+
+use crate::history::Number;
+use crate::options::Options;
+
+pub struct Workload {
+    pub agents: Vec<Name>,
+    platforms: usize,
+    threads: usize,
+    prose: String,
+    author: Author,
+    context: Vec<Comment>,
+}
+
+impl Workload {
+    pub fn new(options: &Options) -> Result<Self> {
+        let sentence = "The refund for this order is wrong, because the tax was counted twice. ";
+        let prose: String = sentence.chars().cycle().take(options.text_bytes as usize).collect();
+        let author =
+            Author { id: "u7".parse()?, name: Some("bob".into()), role: Some("member".into()), bot: false };
+        let earlier = |index| {
+            let id = Some(format!("earlier-{index}").parse()?);
+            Ok(Comment { id, author: author.clone(), text: prose.clone(), attachments: Vec::new() })
+        };
+        Ok(Self {
+            agents: (0..options.daemons).map(|n| format!("agent-{n}").parse()).collect::<Result<_, _>>()?,
+            platforms: options.platforms as usize,
+            threads: options.threads.map_or(usize::MAX, |threads| threads as usize),
+            context: (0..options.context).map(earlier).collect::<Result<_>>()?,
+            author,
+            prose,
+        })
+    }
+
+    /// The index of the platform that a cycle belongs to.
+    pub fn platform(&self, number: Number) -> usize {
+        number % self.threads % self.platforms
+    }
+
+    pub fn thread(&self, number: Number) -> String {
+        format!("issue:{}", number % self.threads)
+    }
+
+    pub fn event(&self, number: Number) -> Result<Event> {
+        let agent = &self.agents[number % self.threads % self.agents.len()];
+        let text = format!("@{agent} {}", self.prose);
+        let mut event = Event::comment(self.thread(number).parse()?, self.author.clone(), text);
+        event.id = Some(number.to_string().parse()?);
+        event.context.clone_from(&self.context);
+        Ok(event)
+    }
+
+    /// The cycle of a message in a `run` frame, which must have come through unchanged.
+    pub fn cycle_of(&self, message: &Comment) -> Result<Number> {
+        anyhow::ensure!(message.text.ends_with(&self.prose), "a message's text changed on its way");
+        message.id.as_ref().map_or("", Key::as_str).parse().context("a message's id is not one of ours")
+    }
+
+    /// One reply to all the cycles that were merged into a run.
+    pub fn reply(&self, cycles: &[Number]) -> String {
+        let numbers: Vec<_> = cycles.iter().map(Number::to_string).collect();
+        format!("{}: {}", numbers.join(" "), self.prose)
+    }
+
+    pub fn cycles_of_reply(&self, reply: &str) -> Result<Vec<Number>> {
+        let whole = reply.split_once(": ").filter(|(_, prose)| *prose == self.prose);
+        let (numbers, _) = whole.context("a reply's text changed on its way")?;
+        Ok(numbers.split(' ').map(str::parse).collect::<Result<_, _>>()?)
+    }
+}
