@@ -47,7 +47,8 @@ impl<'a> Prompt<'a> {
         )?;
         if declares(self.assignment, ActionType::Reply) {
             writeln!(f, "Your final answer is posted in the thread as your reply.")?;
-            writeln!(f, "To post something before that, run: agenthub reply 'TEXT'")?;
+            // Claude Code takes Markdown in a quoted argument for hidden shell, and asks for approval.
+            writeln!(f, "To post something before that, run:\nagenthub reply - <<'EOF'\nTEXT\nEOF")?;
         } else {
             writeln!(f, "This platform takes no replies, so nobody will read your final answer.")?;
         }

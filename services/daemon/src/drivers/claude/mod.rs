@@ -19,7 +19,7 @@ use crate::error::Halt;
 use crate::process::{Exit, Then, beside};
 use crate::prompt::Prompt;
 
-const FLAGS: [&str; 13] = [
+const FLAGS: [&str; 14] = [
     "--print",
     "--verbose",
     "--input-format",
@@ -35,6 +35,8 @@ const FLAGS: [&str; 13] = [
     "--setting-sources",
     "",
     "--strict-mcp-config",
+    // Other tools reach beyond the run without asking: other worktrees, other sessions, schedules.
+    "--tools=Bash,Read,Edit,Write,NotebookEdit,Glob,Grep,WebFetch,WebSearch",
 ];
 const OWN_ACTIONS: [&str; 2] = ["Bash(agenthub reply:*)", "Bash(agenthub status:*)"];
 /// Older versions ignore `client_composed`.
@@ -87,6 +89,8 @@ async fn converse(
     let mut args = Vec::from(FLAGS.map(str::to_owned));
     let allowed = turn.launcher.agent.config.allowed_tools.iter().map(String::as_str);
     args.extend(OWN_ACTIONS.into_iter().chain(allowed).map(|rule| format!("--allowedTools={rule}")));
+    // The workspace may be only a subdirectory of the worktree.
+    args.push(format!("--add-dir={}", turn.launcher.session.worktree.display()));
     args.extend(session.map(|session| format!("--resume={session}")));
     // Without `client_composed`, `@path` in a comment would put that file into the model's request.
     let message = json!({"role": "user", "content": prompt.to_string()});

@@ -1,0 +1,8 @@
+//! The real daemon, between a real hub and real agents.
+
+mod claude;
+mod command;
+mod crashes;
+mod laptop;
+mod lifecycle;
+mod model;
