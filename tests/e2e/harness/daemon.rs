@@ -161,6 +161,11 @@ impl Link {
         assert!(self.unread.iter().all(|frame| frame["type"] != "run"), "offered: {:?}", self.unread);
     }
 
+    /// Says goodbye.
+    pub async fn close(&mut self) {
+        self.try_send(Message::Close(None)).await.unwrap();
+    }
+
     /// Waits for the hub to end the connection.
     pub async fn closed(&mut self) -> Closed {
         within("the hub to close the socket", async {

@@ -24,6 +24,17 @@ impl Database {
         url.into()
     }
 
+    /// Makes every write fail, or work again. Open connections are cut, so that it holds for them too.
+    pub async fn set_read_only(&self, read_only: bool) {
+        let name = &self.name;
+        for statement in [
+            format!("ALTER DATABASE {name} SET default_transaction_read_only = {read_only}"),
+            format!("SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = '{name}'"),
+        ] {
+            run(&mut psql(&statement)).await.success();
+        }
+    }
+
     pub async fn dump(&self) -> String {
         run(Command::new("pg_dump").arg(&self.name)).await.success()
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -86,7 +87,7 @@ impl Hub {
 
     /// The command that serves this instance.
     pub fn command(&self) -> Command {
-        // With SIGXFSZ ignored, a write past `limit_file_size` fails as it does on a full disk.
+        // With SIGXFSZ ignored, a write past the file size limit fails as it does on a full disk.
         let mut command = isolated("sh", self.home.path());
         command.args(["-c", r#"trap '' XFSZ; exec "$@""#, "sh"]).arg(agenthub_bin()).envs(&self.env);
         command.args(["serve", "--listen", &self.port.address().to_string(), "--data"]).arg(self.data_dir());
@@ -113,6 +114,16 @@ impl Hub {
     /// SIGTERM.
     pub async fn stop(&mut self) -> Finished {
         self.process().terminate().await
+    }
+
+    /// Makes its database fail every write, or work again.
+    pub async fn set_disk_full(&mut self, full: bool) {
+        if let Some(database) = &self.database {
+            return database.set_read_only(full).await;
+        }
+        let normal = getrlimit(Resource::Fsize);
+        let limit = if full { Rlimit { current: Some(0), ..normal } } else { normal };
+        prlimit(Some(self.process().pid()), Resource::Fsize, limit).unwrap();
     }
 
     /// Sets a config key for the next start.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::{HeaderMap, Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -81,6 +81,7 @@ impl Sender {
 #[derive(Debug, Clone)]
 pub struct Received {
     pub at: Instant,
+    pub path: String,
     pub headers: HeaderMap,
     pub raw: Bytes,
     pub body: Value,
@@ -225,9 +226,15 @@ impl Drop for Platform {
     }
 }
 
-async fn receive(State(inbox): State<Arc<Mutex<Inbox>>>, headers: HeaderMap, raw: Bytes) -> Response {
+async fn receive(
+    State(inbox): State<Arc<Mutex<Inbox>>>,
+    uri: Uri,
+    headers: HeaderMap,
+    raw: Bytes,
+) -> Response {
     let body: Value = serde_json::from_slice(&raw).unwrap_or_default();
-    let received = Received { at: Instant::now(), headers, raw, body: body.clone() };
+    let received =
+        Received { at: Instant::now(), path: uri.path().to_owned(), headers, raw, body: body.clone() };
     let script = {
         let mut inbox = inbox.lock().unwrap();
         if !received.is_signed_by(&inbox.secret)

@@ -1,0 +1,25 @@
+//! The hub, against scripted platforms and daemons that speak raw JSON.
+
+mod actions;
+mod bad_frames;
+mod bad_requests;
+mod courier;
+mod crash;
+mod credentials;
+mod cycle;
+mod deletion;
+mod dispatch;
+mod duplicates;
+mod echo;
+mod endings;
+mod full_disk;
+mod ledger;
+mod mentions;
+mod offline;
+mod openapi;
+mod owner;
+mod policy;
+mod privacy;
+mod serve;
+mod sessions;
+mod stage;

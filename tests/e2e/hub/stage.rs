@@ -1,0 +1,62 @@
+//! The cast that most scenarios start from.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Backend, Daemon, Hub, Link, Platform, mention};
+
+/// A hub with the private platform `tracker`, which takes every callback type, and the connected
+/// daemon `laptop`, which serves `claude`.
+pub struct Stage {
+    pub hub: Hub,
+    pub tracker: Platform,
+    pub laptop: Daemon,
+    pub link: Link,
+}
+
+impl Stage {
+    pub async fn new(backend: Backend) -> Self {
+        Self::on(Hub::start(backend).await).await
+    }
+
+    pub async fn on(hub: Hub) -> Self {
+        let tracker = hub.platform("tracker", json!({"actions": ["reply", "status", "activity"]})).await;
+        let laptop = hub.daemon("laptop", &["claude"]).await;
+        let link = laptop.connect().await;
+        Self { hub, tracker, laptop, link }
+    }
+
+    /// Sends an event that wakes the agent, and returns the `run` frame.
+    pub async fn offer(&mut self, event: &Value) -> Value {
+        let id = self.tracker.wake(event).await;
+        self.link.frame(json!({"type": "run", "run": id})).await
+    }
+
+    /// Mentions the agent in `thread`, and returns the `run` frame.
+    pub async fn start_run(&mut self, thread: &str) -> Value {
+        self.offer(&mention(thread)).await
+    }
+
+    /// Takes a mention as far as the accepted `finish`, and returns the `run` frame.
+    pub async fn cycle(&mut self, thread: &str, reply: &str) -> Value {
+        let run = self.start_run(thread).await;
+        self.link.complete(&run, reply).await;
+        run
+    }
+
+    /// Closes the laptop, and waits for the hub to notice.
+    pub async fn disconnect(&mut self) {
+        self.link.close().await;
+        self.hub.daemon_online("laptop", false).await;
+    }
+
+    /// Posts a reply as the agent.
+    pub async fn reply(&self, run: &Value, text: &str) -> Value {
+        self.hub.act(run, json!({"type": "reply", "text": text})).await.expect(202)
+    }
+
+    /// Every reply and notice in `thread`, once the outbox is empty.
+    pub async fn replies(&self, thread: &str) -> Value {
+        self.hub.drained().await;
+        self.tracker.callbacks(json!({"type": "reply", "thread": thread})).into()
+    }
+}
