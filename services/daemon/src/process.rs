@@ -73,11 +73,12 @@ impl Launcher<'_> {
     pub async fn run<Talk: Future<Output = Then>>(
         &self,
         args: &[String],
+        env: &[(&str, &str)],
         talk: impl FnOnce(ChildStdin, ChildStdout) -> Talk,
     ) -> Result<Exit, Halt> {
         let cannot_run = |error| Halt::local("spawn", "run the agent's program", &error);
         self.control.unless_stopped(async {}).await?;
-        let (mut group, stdin, stdout, stderr) = self.spawn(args).await.map_err(cannot_run)?;
+        let (mut group, stdin, stdout, stderr) = self.spawn(args, env).await.map_err(cannot_run)?;
         let mut tail = Vec::new();
         let work = group.supervise(talk(stdin, stdout), keep_tail(stderr, &mut tail));
         let ending = self.control.unless_stopped(timeout_at(self.deadline, work)).await;
@@ -103,7 +104,11 @@ impl Launcher<'_> {
         }
     }
 
-    async fn spawn(&self, args: &[String]) -> io::Result<(Group, ChildStdin, ChildStdout, ChildStderr)> {
+    async fn spawn(
+        &self,
+        args: &[String],
+        env: &[(&str, &str)],
+    ) -> io::Result<(Group, ChildStdin, ChildStdout, ChildStderr)> {
         let mut guard = self
             .environment
             .command("/bin/sh")
@@ -117,6 +122,7 @@ impl Launcher<'_> {
             .command(&self.agent.program)
             .args(&self.agent.args)
             .args(args)
+            .envs(env.iter().copied())
             .current_dir(self.dir)
             .env("PWD", self.dir)
             .env("AGENTHUB_URL", self.hub_url)

@@ -26,6 +26,8 @@ use crate::text;
 use crate::workspace::{self, Workspace};
 
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
+const UNCOMMITTED: &str =
+    "(The daemon could not commit this run's changes. Its log says why, and where the files are.)";
 
 pub struct Runner {
     pub hub: Hub,
@@ -67,16 +69,17 @@ impl Runner {
                 info!("completed");
                 finish.text = text::fit(&answer, limits::REPLY_TEXT);
             }
-            Err(Halt::Failed(error)) => {
+            // A service manager signals the agent along with the daemon, which is not the run's fault.
+            Err(Halt::Failed(error)) if !control.shutdown.is_cancelled() => {
                 warn!(code = error.code, "failed: {}", error.message);
                 finish.outcome = Outcome::Failed;
                 finish.error = Some(error);
             }
-            Err(Halt::Stopped) if control.cancel.is_cancelled() => {
+            Err(_) if control.cancel.is_cancelled() => {
                 info!("cancelled");
                 finish.outcome = Outcome::Cancelled;
             }
-            Err(Halt::Stopped) => {
+            Err(_) => {
                 info!("interrupted; it starts again when the daemon is back");
                 return None;
             }
@@ -186,6 +189,3 @@ impl Runner {
         join_all(recoveries).await;
     }
 }
-
-const UNCOMMITTED: &str =
-    "(The daemon could not commit this run's changes. Its log says why, and where the files are.)";

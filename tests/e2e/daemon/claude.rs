@@ -136,6 +136,23 @@ async fn the_repositorys_settings_and_servers_do_not_run() {
 }
 
 #[tokio::test]
+async fn the_owners_memory_of_the_repository_stays_hers() {
+    let (laptop, model) = start("").await;
+    model.will([Step::Say("Hello.")]);
+    run_directly(&laptop, "hello").await;
+    laptop.sh("cd ~/.claude/projects/*; mkdir -p memory; echo canary-4711 >memory/MEMORY.md").await;
+    let remembered = || Value::from(model.requests()).to_string().contains("canary-4711");
+
+    model.will([Step::Say("Hello.")]);
+    laptop.ask(&mention("t"), "completed").await;
+    assert!(!remembered());
+
+    model.will([Step::Say("Hello.")]);
+    run_directly(&laptop, "hello").await;
+    assert!(remembered());
+}
+
+#[tokio::test]
 async fn only_the_worktree_and_approved_commands_are_open_to_it() {
     let (laptop, model) = start("allowed_tools = ['Bash(sh approved.sh:*)']").await;
     let outside = laptop.path("outside");

@@ -16,6 +16,16 @@ async fn at_work() -> (Laptop, Value) {
     (laptop, id)
 }
 
+async fn killed_with_an_unsent_result() -> (Laptop, Value) {
+    let (mut laptop, id) = at_work().await;
+    laptop.hub.kill();
+    laptop.release("go");
+    laptop.stored_results(1).await;
+    laptop.daemon().kill();
+    laptop.hub.start_again().await;
+    (laptop, id)
+}
+
 async fn assert_done_once(laptop: &Laptop, id: &Value) {
     laptop.hub.run_in_state(id, "completed").await;
     laptop.stored_results(0).await;
@@ -79,12 +89,7 @@ async fn daemon_killed_after_the_agents_own_reply() {
 
 #[tokio::test]
 async fn daemon_killed_with_a_result_that_the_hub_never_got() {
-    let (mut laptop, id) = at_work().await;
-    laptop.hub.kill();
-    laptop.release("go");
-    laptop.stored_results(1).await;
-    laptop.daemon().kill();
-    laptop.hub.start_again().await;
+    let (mut laptop, id) = killed_with_an_unsent_result().await;
     laptop.start().await;
     assert_done_once(&laptop, &id).await;
 }
@@ -137,12 +142,7 @@ async fn hub_killed_with_a_result_pending() {
 
 #[tokio::test]
 async fn a_result_outlives_its_token_and_a_visit_by_another_daemon() {
-    let (mut laptop, id) = at_work().await;
-    laptop.hub.kill();
-    laptop.release("go");
-    laptop.stored_results(1).await;
-    laptop.daemon().kill();
-    laptop.hub.start_again().await;
+    let (mut laptop, id) = killed_with_an_unsent_result().await;
 
     laptop.token = laptop.hub.daemon("other", &["claude"]).await.token;
     laptop.start().await;

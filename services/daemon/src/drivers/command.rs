@@ -11,7 +11,7 @@ use crate::process::Then;
 pub async fn drive(turn: &Turn<'_>) -> Result<String, Halt> {
     let prompt = turn.prompt.to_string();
     let mut reply = Vec::new();
-    let exit = turn.launcher.run(&[], |stdin, stdout| talk(stdin, stdout, &prompt, &mut reply)).await?;
+    let exit = turn.launcher.run(&[], &[], |stdin, stdout| talk(stdin, stdout, &prompt, &mut reply)).await?;
     if let Some(status) = exit.status.filter(|status| !status.success()) {
         turn.launcher.keep_diagnostics(exit, "").await;
         let message = format!("The agent's program failed ({status}). The daemon's log has the details.");

@@ -132,7 +132,7 @@ impl<'a> Workspace<'a> {
             git.run(&["rev-parse", "--path-format=absolute", "--git-common-dir", "--show-prefix"]).await;
         let places = places.map_err(|error| {
             warn!(%error, "git finds no repository");
-            unusable("is not a git repository that the daemon can open. Its owner must run `git init` there or change `workspace`")
+            unusable("is not a git repository that the daemon can open. Its owner must fix `workspace`")
         })?;
         let (repository, prefix) = places.split_once('\n').unwrap_or((&places, ""));
         let head = git.resolve("HEAD^{commit}").await;

@@ -38,6 +38,8 @@ const FLAGS: [&str; 14] = [
     // Other tools reach beyond the run without asking: other worktrees, other sessions, schedules.
     "--tools=Bash,Read,Edit,Write,NotebookEdit,Glob,Grep,WebFetch,WebSearch",
 ];
+/// Its memory is kept for each repository, and would be shared with other threads and with the owner.
+const ENV: [(&str, &str); 1] = [("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "1")];
 const OWN_ACTIONS: [&str; 2] = ["Bash(agenthub reply:*)", "Bash(agenthub status:*)"];
 /// Older versions ignore `client_composed`.
 const OLDEST_VERSION: [u32; 3] = [2, 1, 248];
@@ -97,8 +99,10 @@ async fn converse(
     let message = json!({"type": "user", "message": message, "client_composed": true});
 
     let mut transcript = Transcript::default();
-    let exit =
-        turn.launcher.run(&args, |stdin, stdout| talk(stdin, stdout, message, turn, &mut transcript)).await;
+    let exit = turn
+        .launcher
+        .run(&args, &ENV, |stdin, stdout| talk(stdin, stdout, message, turn, &mut transcript))
+        .await;
     *resume = transcript.session.map(|session| session.to_string());
     Ok((transcript, exit?))
 }
