@@ -5,7 +5,8 @@ use utoipa::ToSchema;
 
 use crate::id::{EventId, RunId};
 use crate::name::{Key, Name};
-use crate::{is_false, null_as_default};
+use crate::problem::Problem;
+use crate::{is_false, limits, null_as_default};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -64,6 +65,16 @@ impl Event {
             mentions: None,
             delivery: None,
         }
+    }
+
+    /// Bounds the fields that the ledger keeps and that [`Key`] does not already bound.
+    pub fn validate(&self) -> Result<(), Problem> {
+        for (field, value) in [("author.name", &self.author.name), ("author.role", &self.author.role)] {
+            if value.as_ref().is_some_and(|value| value.len() > limits::KEY) {
+                return Err(Problem::invalid(field, format_args!("is longer than {} bytes", limits::KEY)));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,1 +1,20 @@
+//! AgentHub's rules, as plain functions: time and randomness are arguments, and nothing here waits.
+//!
+//! Start at [`rules::decide`]. It turns [`command::Command`]s and the [`rows::Rows`] of one instance
+//! into changed rows, ledger entries and [`effect::Effect`]s for the hub to carry out.
 
+pub mod budget;
+pub mod catalog;
+pub mod command;
+pub mod credential;
+pub mod effect;
+pub mod keys;
+pub mod ledger;
+pub mod mention;
+pub mod policy;
+pub mod record;
+pub mod retry;
+pub mod rows;
+pub mod rules;
+pub mod time;
+pub mod view;

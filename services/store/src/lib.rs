@@ -1,1 +1,73 @@
+//! All of AgentHub's SQL, written once for SQLite and Postgres, and encryption at rest.
+//!
+//! Every write to an instance happens in a [`Transaction`] that holds the lock on that instance's
+//! row. Within an instance, transactions are therefore serial, and no rule has to think about races.
 
+mod db;
+mod instances;
+mod migrate;
+mod tables;
+mod tenant;
+mod timers;
+mod transaction;
+mod value;
+mod vault;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use agenthub_domain::record::InstanceId;
+use quick_cache::sync::Cache;
+
+pub use crate::db::Location;
+pub use crate::tenant::Tenant;
+pub use crate::transaction::{Locked, Transaction};
+pub use crate::vault::MasterKey;
+
+/// How many instances keep their keys and catalog in memory.
+const CACHED_INSTANCES: usize = 20_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("database: {0}")]
+    Database(#[from] sqlx::Error),
+    #[error("cannot migrate the database: {0}")]
+    Migrate(#[from] sqlx::migrate::MigrateError),
+    #[error("the master key is not the one that this database was created with")]
+    WrongMasterKey,
+    #[error("a master key is 32 bytes in base64")]
+    InvalidMasterKey,
+    #[error("a stored row of `{0}` cannot be read")]
+    Corrupt(&'static str),
+    #[error("there is no such instance")]
+    NoInstance,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Clones share the connections and the cache.
+#[derive(Clone)]
+pub struct Store {
+    db: db::Db,
+    master: Arc<vault::Vault>,
+    known: Arc<Cache<InstanceId, Arc<instances::Known>>>,
+}
+
+impl Store {
+    /// Connects, and brings the schema up to date.
+    pub async fn open(location: &Location, master_key: &MasterKey) -> Result<Self> {
+        let db = db::Db::connect(location).await?;
+        migrate::run(&db).await?;
+        Ok(Self { db, master: Arc::new(master_key.vault()), known: Arc::new(Cache::new(CACHED_INSTANCES)) })
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.db.reader().await?.query("SELECT 1", Vec::new()).await.map(drop)
+    }
+
+    pub async fn close(&self) {
+        self.db.close().await;
+    }
+}

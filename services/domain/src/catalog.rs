@@ -1,0 +1,173 @@
+//! What an instance's owner has set up. It changes rarely, so it is cached whole under a version.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
+
+use agenthub_protocol::name::Name;
+use agenthub_protocol::owner::{AgentSpec, DaemonSpec, PlatformSpec, Settings};
+use agenthub_protocol::signature::Secret;
+use serde::{Deserialize, Serialize};
+
+use crate::credential::{Rotating, TokenHash};
+use crate::time::Millis;
+
+/// Rows refer to a platform by id, so that a new one inherits nothing from a deleted namesake.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PlatformId(pub i64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DaemonId(pub i64);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Platform {
+    pub id: PlatformId,
+    pub name: Name,
+    pub spec: PlatformSpec,
+    pub secrets: Rotating<Secret>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Daemon {
+    pub id: DaemonId,
+    pub name: Name,
+    pub spec: DaemonSpec,
+    pub tokens: Rotating<TokenHash>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Agent {
+    pub name: Name,
+    pub spec: AgentSpec,
+}
+
+/// One stored piece of a catalog.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    Owner(Rotating<TokenHash>),
+    Settings(Settings),
+    Platform(Arc<Platform>),
+    Daemon(Arc<Daemon>),
+    Agent(Arc<Agent>),
+}
+
+impl Entry {
+    pub fn key(&self) -> String {
+        match self {
+            Self::Owner(_) => "owner".to_owned(),
+            Self::Settings(_) => "settings".to_owned(),
+            Self::Platform(platform) => format!("platform/{}", platform.name),
+            Self::Daemon(daemon) => format!("daemon/{}", daemon.name),
+            Self::Agent(agent) => format!("agent/{}", agent.name),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    owner: Option<Rotating<TokenHash>>,
+    settings: Settings,
+    platforms: BTreeMap<Name, Arc<Platform>>,
+    daemons: BTreeMap<Name, Arc<Daemon>>,
+    agents: BTreeMap<Name, Arc<Agent>>,
+    /// Built on first use after a change.
+    index: OnceLock<Arc<Index>>,
+}
+
+#[derive(Debug, Default)]
+struct Index {
+    platform_by_id: HashMap<PlatformId, Arc<Platform>>,
+    platform_by_key: HashMap<String, Arc<Platform>>,
+    daemon_by_id: HashMap<DaemonId, Arc<Daemon>>,
+    daemon_by_token: HashMap<TokenHash, Arc<Daemon>>,
+    daemons_by_agent: HashMap<Name, Vec<DaemonId>>,
+}
+
+impl Catalog {
+    pub fn put(&mut self, entry: Entry) {
+        self.index.take();
+        match entry {
+            Entry::Owner(tokens) => self.owner = Some(tokens),
+            Entry::Settings(settings) => self.settings = settings,
+            Entry::Platform(platform) => drop(self.platforms.insert(platform.name.clone(), platform)),
+            Entry::Daemon(daemon) => drop(self.daemons.insert(daemon.name.clone(), daemon)),
+            Entry::Agent(agent) => drop(self.agents.insert(agent.name.clone(), agent)),
+        }
+    }
+
+    pub fn remove(&mut self, entry: &Entry) {
+        self.index.take();
+        match entry {
+            Entry::Owner(_) => self.owner = None,
+            Entry::Settings(_) => self.settings = Settings::default(),
+            Entry::Platform(platform) => drop(self.platforms.remove(&platform.name)),
+            Entry::Daemon(daemon) => drop(self.daemons.remove(&daemon.name)),
+            Entry::Agent(agent) => drop(self.agents.remove(&agent.name)),
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn platforms(&self) -> &BTreeMap<Name, Arc<Platform>> {
+        &self.platforms
+    }
+
+    pub fn daemons(&self) -> &BTreeMap<Name, Arc<Daemon>> {
+        &self.daemons
+    }
+
+    pub fn agents(&self) -> &BTreeMap<Name, Arc<Agent>> {
+        &self.agents
+    }
+
+    /// The owner's tokens, if `hash` is one of them.
+    pub fn owner(&self, hash: &TokenHash, now: Millis) -> Option<&Rotating<TokenHash>> {
+        self.owner.as_ref().filter(|tokens| tokens.accepts(hash, now))
+    }
+
+    pub fn platform(&self, id: PlatformId) -> Option<&Arc<Platform>> {
+        self.index().platform_by_id.get(&id)
+    }
+
+    /// The platform and the live secret that an `agenthub-key` stands for.
+    pub fn platform_by_key(&self, key_id: &str, now: Millis) -> Option<(&Arc<Platform>, &Secret)> {
+        let platform = self.index().platform_by_key.get(key_id)?;
+        let (secret, _) = platform.secrets.live(now).find(|(secret, _)| secret.key_id() == key_id)?;
+        Some((platform, secret))
+    }
+
+    pub fn daemon(&self, id: DaemonId) -> Option<&Arc<Daemon>> {
+        self.index().daemon_by_id.get(&id)
+    }
+
+    pub fn daemon_by_token(&self, hash: &TokenHash, now: Millis) -> Option<&Arc<Daemon>> {
+        self.index().daemon_by_token.get(hash).filter(|daemon| daemon.tokens.accepts(hash, now))
+    }
+
+    /// The daemons that may serve an agent, connected or not.
+    pub fn daemons_for(&self, agent: &Name) -> &[DaemonId] {
+        self.index().daemons_by_agent.get(agent).map_or(&[], Vec::as_slice)
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Index::default();
+            for platform in self.platforms.values() {
+                index.platform_by_id.insert(platform.id, platform.clone());
+                let keys =
+                    platform.secrets.all().map(|secret| (secret.key_id().to_owned(), platform.clone()));
+                index.platform_by_key.extend(keys);
+            }
+            for daemon in self.daemons.values() {
+                index.daemon_by_id.insert(daemon.id, daemon.clone());
+                index.daemon_by_token.extend(daemon.tokens.all().map(|hash| (hash.clone(), daemon.clone())));
+                for agent in &daemon.spec.agents {
+                    index.daemons_by_agent.entry(agent.clone()).or_default().push(daemon.id);
+                }
+            }
+            Arc::new(index)
+        })
+    }
+}

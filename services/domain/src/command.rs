@@ -1,0 +1,155 @@
+//! Everything that can be asked of an instance, and the answers.
+
+use std::sync::Arc;
+
+use agenthub_protocol::action::{Action, ActionAccepted};
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::event::{Accepted, Comment, Event, EventType};
+use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello};
+use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::json;
+use agenthub_protocol::name::{Key, Name};
+use agenthub_protocol::owner::{self, AgentSpec, DaemonSpec, PlatformSpec, Rotation, SettingsPatch};
+use serde::Serialize;
+
+use crate::catalog::{DaemonId, PlatformId};
+use crate::credential::TokenHash;
+use crate::keys::{Keys, TextHash};
+use crate::mention::Mentions;
+use crate::record::{Input, Socket};
+use crate::retry::Failure;
+
+#[derive(Debug)]
+pub enum Command {
+    Event(Box<Notification>),
+    Act { token: Token, action: Action, idempotency_key: Option<Key> },
+    FetchRun { token: Token },
+    Daemon { daemon: DaemonId, socket: Socket, report: DaemonReport },
+    Delivered { platform: PlatformId, delivery: DeliveryId, lease: u32, result: Result<(), Failure> },
+    Owner { token: TokenHash, change: Box<Change> },
+    Timer(Timer),
+}
+
+#[derive(Debug)]
+pub enum DaemonReport {
+    Hello {
+        token: TokenHash,
+        hello: Hello,
+    },
+    Activity(Activity),
+    Finish(Finish),
+    /// The gateway has pushed this offer down the socket.
+    Confirmed(Attempt),
+    Disconnected,
+}
+
+/// Work that the hub gives itself. Each is safe to repeat, or to run early.
+#[derive(Debug, Clone)]
+pub enum Timer {
+    ReviewRun(RunId),
+    FillSlots(DaemonId),
+    SendDue(PlatformId),
+    EraseDeadLetter(DeliveryId),
+}
+
+#[derive(Debug)]
+pub enum Change {
+    PutPlatform(Name, PlatformSpec),
+    RotatePlatform(Name, Rotation),
+    DeletePlatform(Name),
+    PutDaemon(Name, DaemonSpec),
+    RotateDaemon(Name, Rotation),
+    DeleteDaemon(Name),
+    PutAgent(Name, AgentSpec),
+    DeleteAgent(Name),
+    PatchSettings(SettingsPatch),
+    RotateOwner(Rotation),
+    CancelRun(RunId),
+    RetryRun(RunId),
+    ResendDelivery(DeliveryId),
+    DeleteDelivery(DeliveryId),
+}
+
+/// Serialises as the body that the public protocol gives the caller.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Answer {
+    Done,
+    /// The inner answer is about something that did not exist before.
+    Created(Box<Answer>),
+    Event(Accepted),
+    Action(ActionAccepted),
+    Assignment(Box<Assignment>),
+    Platform(Box<owner::Platform>),
+    Daemon(owner::Daemon),
+    Agent(owner::Agent),
+    Settings(owner::Settings),
+    OwnerToken(owner::OwnerToken),
+    Run(Box<owner::Run>),
+    Delivery(Box<owner::Delivery>),
+}
+
+/// A verified event, with the work that grows with its text already done, so that a large comment
+/// does not hold up the commit that it shares with others.
+#[derive(Debug)]
+pub struct Notification {
+    pub key_id: String,
+    pub webhook_id: Key,
+    pub kind: EventType,
+    pub thread: Key,
+    pub channel: Option<Key>,
+    pub addressees: Addressees,
+    pub marked_as_echo: bool,
+    pub text_hash: TextHash,
+    pub input: Arc<Input>,
+    pub input_bytes: usize,
+}
+
+#[derive(Debug)]
+pub enum Addressees {
+    /// A direct message. It wakes this agent alone, whoever else it mentions.
+    Direct(Option<Name>),
+    Listed(Vec<Name>),
+    Mentioned(Mentions),
+}
+
+impl Notification {
+    pub fn new(event: Event, key_id: String, webhook_id: Key, keys: &Keys) -> Self {
+        let name = |text: &String| text.trim_start_matches('@').parse().ok();
+        let addressees = match (event.direct.as_ref().filter(|agent| !agent.is_empty()), &event.mentions) {
+            (Some(agent), _) => Addressees::Direct(name(agent)),
+            (None, Some(listed)) => Addressees::Listed(listed.iter().filter_map(name).collect()),
+            (None, None) => Addressees::Mentioned(Mentions::in_markdown(&event.text)),
+        };
+        let text_hash = keys.hash_text(&event.text);
+        let message =
+            Comment { id: event.id, author: event.author, text: event.text, attachments: event.attachments };
+        let input = Input { message, context: event.context, title: event.title, url: event.url };
+        Self {
+            key_id,
+            webhook_id,
+            kind: event.kind,
+            thread: event.thread,
+            channel: event.channel,
+            addressees,
+            marked_as_echo: event.delivery.is_some_and(|id| id.parse::<DeliveryId>().is_ok()),
+            text_hash,
+            input_bytes: json::encode(&input).len(),
+            input: Arc::new(input),
+        }
+    }
+}
+
+impl Command {
+    /// The bytes of text that it brings, by which a batch is bounded.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Event(notification) => notification.input_bytes,
+            Self::Act { action: Action::Reply { text }, .. }
+            | Self::Daemon { report: DaemonReport::Finish(Finish { text: Some(text), .. }), .. } => {
+                text.len()
+            }
+            _ => 0,
+        }
+    }
+}

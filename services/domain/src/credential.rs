@@ -1,0 +1,94 @@
+//! Long-lived credentials: how they are made, stored and rotated.
+
+use agenthub_protocol::credential::{Token, TokenKind};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use ring::digest;
+use serde::{Deserialize, Serialize};
+
+use crate::time::Millis;
+
+/// A callback is signed with every live secret, so their number is bounded.
+const MAX_RETIRING: usize = 4;
+
+pub fn new_token(kind: TokenKind, random: [u8; 32]) -> Token {
+    Token::new(&format!("{}{}", kind.prefix(), BASE64_URL_SAFE_NO_PAD.encode(random)))
+}
+
+/// All that is stored of a token. Tokens have 256 random bits, so a fast hash is enough.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TokenHash(String);
+
+impl TokenHash {
+    pub fn of(token: &Token) -> Self {
+        Self(hex::encode(digest::digest(&digest::SHA256, token.expose().as_bytes())))
+    }
+}
+
+/// A credential, with those it replaced that still work for a while.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rotating<T> {
+    current: T,
+    retiring: Vec<(T, Millis)>,
+}
+
+impl<T> Rotating<T> {
+    pub fn new(current: T) -> Self {
+        Self { current, retiring: Vec::new() }
+    }
+
+    pub fn current(&self) -> &T {
+        &self.current
+    }
+
+    /// Every older credential ends by `until`, so a rotation with no overlap revokes them all.
+    pub fn rotate(&mut self, new: T, now: Millis, until: Millis) {
+        self.retiring.insert(0, (std::mem::replace(&mut self.current, new), until));
+        self.retiring.retain_mut(|(_, end)| {
+            *end = until.min(*end);
+            now < *end
+        });
+        self.retiring.truncate(MAX_RETIRING);
+    }
+
+    /// The credentials that work at `now`, the current one first, each with its end if it has one.
+    pub fn live(&self, now: Millis) -> impl Iterator<Item = (&T, Option<Millis>)> {
+        let retiring = self.retiring.iter().filter(move |(_, end)| now < *end);
+        [(&self.current, None)].into_iter().chain(retiring.map(|(old, end)| (old, Some(*end))))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.live(Millis(i64::MIN)).map(|(credential, _)| credential)
+    }
+}
+
+impl Rotating<TokenHash> {
+    pub fn accepts(&self, hash: &TokenHash, now: Millis) -> bool {
+        self.live(now).any(|(live, _)| live == hash)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn live(credential: &Rotating<char>, now: i64) -> String {
+        credential.live(Millis(now)).map(|(c, _)| c).collect()
+    }
+
+    #[test]
+    fn old_credentials_work_until_their_overlap_ends() {
+        let mut credential = Rotating::new('a');
+        credential.rotate('b', Millis(0), Millis(10));
+        credential.rotate('c', Millis(5), Millis(20));
+        assert_eq!([9, 10, 20].map(|now| live(&credential, now)), ["cba", "cb", "c"]);
+    }
+
+    #[test]
+    fn no_overlap_revokes_every_old_credential() {
+        let mut credential = Rotating::new('a');
+        credential.rotate('b', Millis(0), Millis(100));
+        credential.rotate('c', Millis(5), Millis(5));
+        assert_eq!(live(&credential, 5), "c");
+    }
+}

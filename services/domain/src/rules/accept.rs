@@ -1,0 +1,189 @@
+//! An event arrives: dedupe, recognise an echo, then wake each agent that it addresses.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use agenthub_protocol::Access;
+use agenthub_protocol::event::{Accepted, Author, Wake, WakeOutcome};
+use agenthub_protocol::id::{EventId, RunId, SessionId};
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::owner::{RunState, Scope};
+use agenthub_protocol::problem::Problem;
+
+use super::Pass;
+use super::notice::Notice;
+use super::outbox::Origin;
+use crate::budget::Spend;
+use crate::catalog::{Agent, Platform};
+use crate::command::{Addressees, Notification};
+use crate::policy;
+use crate::record::{
+    InputKey, Place, Receipt, ReceiptKey, Run, Seen, Session, SessionKey, Thread, ThreadKey, Waker,
+};
+
+/// Past this a comment starts a run of its own, which bounds what a daemon has to fetch.
+const MAX_MERGED_BYTES: usize = 2 << 20;
+
+impl Pass<'_> {
+    pub(super) fn accept(&mut self, event: &Notification) -> Result<Accepted, Problem> {
+        let catalog = self.catalog.clone();
+        let (platform, _) = catalog
+            .platform_by_key(&event.key_id, self.now)
+            .ok_or_else(|| Problem::unauthorized("platform secret"))?;
+        let thread = ThreadKey { platform: platform.id, thread: event.thread.clone() };
+        let comment = &event.input.message;
+        let receipt = match &comment.id {
+            Some(id) => ReceiptKey::in_thread(&thread, event.kind, id),
+            None => ReceiptKey::webhook(platform.id, &event.webhook_id),
+        };
+        if let Some(Receipt { of: Seen::Event(first), .. }) = self.rows.receipts.get(&receipt) {
+            return Ok(Accepted { duplicate: true, ..first.clone() });
+        }
+
+        let id = EventId::from_suffix(self.new_id());
+        let about = Decision {
+            platform: Some(platform.name.clone()),
+            thread: Some(event.thread.clone()),
+            event: Some(id.clone()),
+            comment: comment.id.clone(),
+            author: Some(comment.author.clone()),
+            text_hash: Some(event.text_hash.0.clone()),
+            ..Decision::default()
+        };
+        let is_echo = self.take_echo(&thread, &event.text_hash) || event.marked_as_echo;
+        let agents = if is_echo { Vec::new() } else { self.addressed(platform, &event.addressees) };
+        let wakes: Vec<_> =
+            agents.iter().map(|agent| self.wake(platform, agent, event, about.clone())).collect();
+        if wakes.is_empty() {
+            let reason = if is_echo { "echo" } else { "no_mention" };
+            self.record("event.ignored", Decision { reason: Some(reason.to_owned()), ..about });
+        }
+
+        let accepted = Accepted { event: id, duplicate: false, wakes };
+        self.rows.receipts.put(receipt, Receipt { at: self.now, of: Seen::Event(accepted.clone()) });
+        Ok(accepted)
+    }
+
+    fn addressed(&self, platform: &Platform, addressees: &Addressees) -> Vec<Arc<Agent>> {
+        let agents = self.catalog.agents();
+        let names = match addressees {
+            Addressees::Direct(name) => name.iter().cloned().collect(),
+            Addressees::Listed(names) => names.clone(),
+            // All of the instance's names count here, so that a mention of an agent that this
+            // platform cannot reach is not read as a shorter name that it can.
+            Addressees::Mentioned(mentions) => mentions.agents(|name| Some(agents.get(name)?.name.clone())),
+        };
+        let mut seen = HashSet::new();
+        let reached = names.iter().filter(|name| policy::reaches(&platform.spec, name) && seen.insert(*name));
+        reached.filter_map(|name| agents.get(name).cloned()).collect()
+    }
+
+    fn wake(&mut self, platform: &Platform, agent: &Agent, event: &Notification, about: Decision) -> Wake {
+        let place = Place {
+            platform: platform.id,
+            platform_name: platform.name.clone(),
+            thread: event.thread.clone(),
+            agent: agent.name.clone(),
+        };
+        let access = policy::access(&platform.spec, &agent.spec, &event.input.message.author);
+        let mut about = Decision { agent: Some(agent.name.clone()), access: Some(access), ..about };
+        let refusal = if access == Access::None {
+            Some("not_allowed")
+        } else {
+            let thread = self.rows.threads.get_or_put(&place.thread_key(), Thread::default);
+            let spend = thread.wakes.spend(self.catalog.settings().thread_wakes_per_hour, self.now);
+            if spend == Spend::JustExhausted {
+                let origin = Origin { place: &place, run: None, in_reply_to: about.comment.as_ref() };
+                about.delivery = self.post_notice(origin, &Notice::WakeBudget, None);
+            }
+            (spend != Spend::Granted).then_some("wake_budget")
+        };
+
+        let (outcome, run) = if refusal.is_some() {
+            (WakeOutcome::Refused, None)
+        } else {
+            let scope = scope_key(agent.spec.scope, event).into();
+            let session = SessionKey { platform: platform.id, scope, agent: agent.name.clone(), access };
+            let (outcome, mut run) = match self.run_to_join(&session, event) {
+                Some(run) => (WakeOutcome::Merged, run),
+                None => (WakeOutcome::Queued, self.new_run(place, &session)),
+            };
+            self.add_input(&mut run, event);
+            let id = run.id.clone();
+            self.save_run(run);
+            (outcome, Some(id))
+        };
+        let reason = refusal.map(str::to_owned);
+        self.record(
+            &format!("wake.{outcome}"),
+            Decision { run: run.clone(), reason: reason.clone(), ..about },
+        );
+        Wake { agent: agent.name.clone(), outcome, run, reason }
+    }
+
+    /// The session's last run of this thread, if no daemon has ever seen it.
+    fn run_to_join(&self, session: &SessionKey, event: &Notification) -> Option<Run> {
+        let mut runs = self.rows.sessions.get(session)?.runs.iter().filter_map(|id| self.rows.runs.get(id));
+        let last = runs.rfind(|run| run.place.thread == event.thread)?;
+        (last.lease.is_none() && last.input_bytes + event.input_bytes <= MAX_MERGED_BYTES)
+            .then(|| last.clone())
+    }
+
+    fn new_run(&mut self, place: Place, key: &SessionKey) -> Run {
+        let id = self.new_id();
+        let new_session =
+            || Session { id: SessionId::from_suffix(id), daemon: None, resume: None, runs: Vec::new() };
+        let session = self.rows.sessions.get_or_put(key, new_session);
+        let mut run = Run {
+            id: RunId::from_suffix(id),
+            state: RunState::Queued,
+            place,
+            scope: key.scope.clone(),
+            access: key.access,
+            session: session.id.clone(),
+            wakers: Vec::new(),
+            in_reply_to: None,
+            inputs: 0,
+            input_bytes: 0,
+            text_erased: false,
+            queue: None,
+            lease: None,
+            lost: 0,
+            actions: 0,
+            replies: Vec::new(),
+            told_offline: false,
+            reason: None,
+            evidence: None,
+            created_at: self.now,
+            active_at: self.now,
+            ended_at: None,
+            due_at: None,
+        };
+        session.runs.push(run.id.clone());
+        self.enqueue(&mut run);
+        run
+    }
+
+    fn add_input(&mut self, run: &mut Run, event: &Notification) {
+        let comment = &event.input.message;
+        self.rows.inputs.put(InputKey { run: run.id.clone(), index: run.inputs }, event.input.clone());
+        run.inputs += 1;
+        run.input_bytes += event.input_bytes;
+        run.in_reply_to = comment.id.clone();
+        run.active_at = self.now;
+        if !run.wakers.iter().any(|waker| waker.is(&comment.author)) {
+            run.wakers
+                .push(Waker { author: Author { name: None, ..comment.author.clone() }, demoted: false });
+        }
+    }
+}
+
+/// Direct messages have a scope of their own, so that a shared thread never resumes one.
+fn scope_key(scope: Scope, event: &Notification) -> String {
+    let audience = if matches!(event.addressees, Addressees::Direct(_)) { "direct" } else { "shared" };
+    match (scope, &event.channel) {
+        (Scope::User, _) => format!("{audience} user {}", event.input.message.author.id),
+        (Scope::Channel, Some(channel)) => format!("{audience} channel {channel}"),
+        (Scope::Thread, _) | (Scope::Channel, None) => format!("{audience} thread {}", event.thread),
+    }
+}

@@ -1,0 +1,171 @@
+//! A daemon's connection. Losing it changes no run: only a `hello` that omits one does.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use agenthub_protocol::frame::{Attempt, Hello, HubFrame, close};
+use agenthub_protocol::id::RunId;
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::limits;
+use agenthub_protocol::owner::RunState;
+
+use super::notice::Notice;
+use super::{Nudge, Pass, about_run};
+use crate::catalog::{Daemon, DaemonId};
+use crate::command::DaemonReport;
+use crate::credential::TokenHash;
+use crate::effect::Push;
+use crate::record::{Link, Run, Socket, Stage};
+use crate::rows::Front;
+
+const MAX_NEW_ATTEMPTS: u32 = 3;
+const RENEW_TOKEN_AFTER: Duration = Duration::from_hours(1);
+
+impl Pass<'_> {
+    pub(super) fn daemon_report(&mut self, daemon: DaemonId, socket: &Socket, report: &DaemonReport) {
+        let is_current =
+            self.rows.links.get(&daemon).is_some_and(|link| link.socket.as_ref() == Some(socket));
+        // Read first, so that the run is loaded together with the link.
+        if let DaemonReport::Finish(finish) = report {
+            self.rows.runs.get(&finish.run);
+        }
+        match report {
+            DaemonReport::Hello { token, hello } => self.hello(socket, token, hello),
+            _ if !is_current => {}
+            DaemonReport::Disconnected => self.disconnect(daemon),
+            _ if self.socket_of(daemon).is_none() => {}
+            DaemonReport::Finish(finish) => self.finish(daemon, socket, finish),
+            DaemonReport::Activity(activity) => self.daemon_activity(daemon, activity),
+            DaemonReport::Confirmed(attempt) => {
+                if let Some(mut run) = self.held_run(daemon, attempt).cloned() {
+                    run.set_stage(Stage::Confirmed);
+                    self.save_run(run);
+                }
+            }
+        }
+    }
+
+    /// The socket on which a daemon can be reached now.
+    pub(super) fn socket_of(&self, daemon: DaemonId) -> Option<Socket> {
+        let link = self.rows.links.get(&daemon)?;
+        let socket = link.socket.as_ref().filter(|socket| self.world.gateways.contains(&socket.gateway))?;
+        self.catalog.daemon(daemon)?.tokens.accepts(&link.token, self.now).then(|| socket.clone())
+    }
+
+    pub(super) fn held_run(&self, daemon: DaemonId, attempt: &Attempt) -> Option<&Run> {
+        self.rows
+            .runs
+            .get(&attempt.run)
+            .filter(|run| run.holder() == Some(daemon) && run.attempt() == *attempt)
+    }
+
+    fn hello(&mut self, socket: &Socket, token: &TokenHash, hello: &Hello) {
+        let Some(daemon) = self.catalog.daemon_by_token(token, self.now).cloned() else {
+            return self.close_revoked(socket, Duration::ZERO);
+        };
+        let before = self.rows.links.get(&daemon.id).cloned();
+        if let Some(older) = before.as_ref().and_then(|link| link.socket.as_ref()) {
+            let reason = "another connection uses this daemon's token";
+            self.push(older, Push::Close { code: close::REPLACED, reason, after: Duration::ZERO });
+        }
+        let link = Link {
+            socket: Some(socket.clone()),
+            token: token.clone(),
+            agents: hello.agents.iter().cloned().collect(),
+            slots: hello.slots.min(limits::SLOTS),
+            held: before.map(|link| link.held).unwrap_or_default(),
+            since: self.now,
+        };
+        let agents = link.agents.intersection(&daemon.spec.agents).cloned().collect();
+        let held = link.held.clone();
+        self.rows.links.put(daemon.id, link);
+        self.push(socket, Push::Frame(HubFrame::Welcome { agents }));
+        self.close_when_token_ends(&daemon);
+        self.reconcile(&daemon, socket, &held, &hello.running);
+        self.agenda.daemons.insert(daemon.id);
+    }
+
+    /// Compares what we think the daemon holds with what it says it holds.
+    fn reconcile(&mut self, daemon: &Daemon, socket: &Socket, held: &[RunId], running: &[Attempt]) {
+        for attempt in running {
+            let run = self.rows.runs.get(&attempt.run).filter(|run| run.attempt() == *attempt);
+            let is_ours = |run: &Run| run.lease.as_ref().is_some_and(|lease| lease.daemon == daemon.id);
+            let may_go_on =
+                |run: &Run| run.state == RunState::Running || run.stage() == Some(Stage::Finished);
+            if !run.is_some_and(|run| is_ours(run) && may_go_on(run)) {
+                self.push(socket, Push::Frame(HubFrame::Cancel(attempt.clone())));
+            }
+        }
+        let running: HashSet<_> = running.iter().collect();
+        for id in held {
+            let Some(mut run) = self.rows.runs.get(id).cloned() else { continue };
+            if running.contains(&run.attempt()) {
+                run.set_stage(Stage::Confirmed);
+                self.renew_token(&run, socket);
+            } else {
+                self.release(&mut run, Stage::Dropped);
+                self.try_again(&mut run);
+            }
+            self.save_run(run);
+        }
+    }
+
+    fn renew_token(&mut self, run: &Run, socket: &Socket) {
+        if run.state == RunState::Running && self.now >= run.active_at + RENEW_TOKEN_AFTER {
+            let attempt = run.attempt();
+            let token = self.keys.run_token(&attempt, self.now);
+            self.push(
+                socket,
+                Push::Frame(HubFrame::Token { run: attempt.run, attempt: attempt.attempt, token }),
+            );
+        }
+    }
+
+    fn try_again(&mut self, run: &mut Run) {
+        if run.state != RunState::Running {
+            return;
+        }
+        run.lost += 1;
+        if run.lost > MAX_NEW_ATTEMPTS {
+            return self.stop(run, RunState::Failed, "attempts_exhausted", &Notice::AttemptsExhausted);
+        }
+        self.record("run.requeued", Decision { reason: Some("daemon_lost_it".to_owned()), ..about_run(run) });
+        run.state = RunState::Queued;
+        self.enqueue(run);
+    }
+
+    fn disconnect(&mut self, id: DaemonId) {
+        let Some(link) = self.rows.links.get_mut(&id) else { return };
+        link.socket = None;
+        link.since = self.now;
+        let queues = self.catalog.daemon(id).map(|daemon| Self::queues_of(daemon, link)).unwrap_or_default();
+        // Its runs, held or waiting, now need a timer for the offline notice.
+        self.agenda.changed_runs.extend(link.held.iter().cloned());
+        let notice_at = self.now.plus_secs(self.catalog.settings().offline_notice_secs);
+        for queue in queues {
+            if self.rows.queued.get(&Front::at_least(1, queue.clone())).is_some_and(|runs| !runs.is_empty()) {
+                self.nudge(Nudge::Queue(queue, notice_at));
+            }
+        }
+    }
+
+    /// Has the gateway close a connection when the token that opened it stops working.
+    pub(super) fn close_when_token_ends(&mut self, daemon: &Daemon) {
+        let Some(Link { socket: Some(socket), token, .. }) = self.rows.links.get(&daemon.id) else { return };
+        let end = daemon
+            .tokens
+            .live(self.now)
+            .find(|(live, _)| *live == token)
+            .map_or(Some(self.now), |(_, end)| end);
+        if let Some(end) = end {
+            self.close_revoked(&socket.clone(), self.now.until(end));
+        }
+    }
+
+    pub(super) fn close_revoked(&mut self, socket: &Socket, after: Duration) {
+        self.push(
+            socket,
+            Push::Close { code: close::REVOKED, reason: "this daemon's token was revoked", after },
+        );
+    }
+}

@@ -1,0 +1,115 @@
+//! Leases waiting runs to daemons with free slots, in the transaction that made either ready. A
+//! mention for a connected daemon therefore costs one commit, not two.
+
+use agenthub_protocol::Access;
+use agenthub_protocol::event::Author;
+use agenthub_protocol::id::RunId;
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::owner::RunState;
+
+use super::notice::Notice;
+use super::{Pass, about_run};
+use crate::catalog::{Daemon, DaemonId};
+use crate::command::Timer;
+use crate::effect::Effect;
+use crate::policy;
+use crate::record::{Lease, Link, Place, Queue, Run, Socket, Stage};
+use crate::rows::Front;
+
+impl Pass<'_> {
+    pub(super) fn fill_slots(&mut self) {
+        // Cancelling a run at dispatch readies the next of its session, hence the loop.
+        while !self.agenda.daemons.is_empty() {
+            let mut daemons = Vec::from_iter(std::mem::take(&mut self.agenda.daemons));
+            daemons.sort_by_cached_key(|daemon| self.rows.links.get(daemon).map(|link| link.held.len()));
+            for daemon in daemons {
+                self.fill(daemon);
+            }
+        }
+    }
+
+    /// The queues that a daemon takes runs from: those of the agents it both offers and may serve.
+    pub(super) fn queues_of(daemon: &Daemon, link: &Link) -> Vec<Queue> {
+        let agents = link.agents.intersection(&daemon.spec.agents);
+        agents
+            .flat_map(|agent| [Some(daemon.id), None].map(|daemon| Queue { agent: agent.clone(), daemon }))
+            .collect()
+    }
+
+    fn fill(&mut self, id: DaemonId) -> Option<()> {
+        let socket = self.socket_of(id)?;
+        let daemon = self.catalog.daemon(id)?.clone();
+        let link = self.rows.links.get(&id)?;
+        let mut free = (link.slots as usize).checked_sub(link.held.len()).filter(|free| *free > 0)?;
+        let queues = Self::queues_of(&daemon, link);
+
+        let mut candidates: Vec<&RunId> = Vec::new();
+        let mut more_stored = false;
+        for queue in &queues {
+            let front = Front::at_least(free, queue.clone());
+            let stored = self.rows.queued.get(&front);
+            more_stored |= stored.is_some_and(|runs| runs.len() == front.limit);
+            candidates.extend(stored.into_iter().chain(self.agenda.newly_queued.get(queue)).flatten());
+        }
+        candidates.sort_unstable();
+        for id in candidates.into_iter().cloned().collect::<Vec<_>>() {
+            let still_queued = |run: &&Run| run.queue.as_ref().is_some_and(|queue| queues.contains(queue));
+            let Some(mut run) = self.rows.runs.get(&id).filter(still_queued).cloned() else { continue };
+            if self.recheck_policy(&mut run) {
+                self.lease(&mut run, &daemon, &socket);
+                free -= 1;
+            } else {
+                self.stop(&mut run, RunState::Cancelled, "not_allowed", &Notice::AccessLost);
+            }
+            self.save_run(run);
+            if free == 0 {
+                return Some(());
+            }
+        }
+        if more_stored {
+            self.out.effects.push(Effect::Continue(Timer::FillSlots(id)));
+        }
+        Some(())
+    }
+
+    /// Whether anyone who woke the run still has its access. Those who do not are demoted.
+    fn recheck_policy(&self, run: &mut Run) -> bool {
+        for waker in &mut run.wakers {
+            waker.demoted = self.access_now(&run.place, &waker.author) < run.access;
+        }
+        run.wakers.iter().any(|waker| !waker.demoted)
+    }
+
+    fn access_now(&self, place: &Place, author: &Author) -> Access {
+        match (self.catalog.platform(place.platform), self.catalog.agents().get(&place.agent)) {
+            (Some(platform), Some(agent)) if policy::reaches(&platform.spec, &agent.name) => {
+                policy::access(&platform.spec, &agent.spec, author)
+            }
+            _ => Access::None,
+        }
+    }
+
+    fn lease(&mut self, run: &mut Run, daemon: &Daemon, socket: &Socket) {
+        if let Some(session) = self.rows.sessions.get_mut(&run.session_key())
+            && session.daemon.replace(daemon.id) != Some(daemon.id)
+        {
+            // The handle names a history on another machine.
+            session.resume = None;
+        }
+        if let Some(link) = self.rows.links.get_mut(&daemon.id) {
+            link.held.push(run.id.clone());
+        }
+        run.state = RunState::Running;
+        run.queue = None;
+        run.active_at = self.now;
+        run.lease = Some(Lease {
+            attempt: run.attempt().attempt + 1,
+            daemon: daemon.id,
+            daemon_name: daemon.name.clone(),
+            at: self.now,
+            stage: Stage::Offered,
+        });
+        self.offer(run, socket, false);
+        self.record("run.started", Decision { daemon: Some(daemon.name.clone()), ..about_run(run) });
+    }
+}

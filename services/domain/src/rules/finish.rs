@@ -1,0 +1,117 @@
+//! A daemon's result. Every one is answered, and every run that it ends leaves a reply or a notice.
+
+use agenthub_protocol::callback::Evidence;
+use agenthub_protocol::frame::{Attempt, Finish, HubFrame, Outcome, RunError};
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::owner::RunState;
+use agenthub_protocol::{json, limits};
+
+use super::notice::Notice;
+use super::{Pass, about_run};
+use crate::catalog::DaemonId;
+use crate::effect::Push;
+use crate::record::{Run, Socket, Stage};
+
+impl Pass<'_> {
+    pub(super) fn finish(&mut self, daemon: DaemonId, socket: &Socket, finish: &Finish) {
+        let attempt = Attempt { run: finish.run.clone(), attempt: finish.attempt };
+        if let Some(mut run) = self.held_run(daemon, &attempt).cloned() {
+            match refuse_oversize(finish) {
+                Some(refused) => self.take_result(&mut run, &refused),
+                None => self.take_result(&mut run, finish),
+            }
+            self.save_run(run);
+        }
+        // Read from the row, so that a repeat of an accepted result gets the same answer.
+        let lease = self.rows.runs.get(&finish.run).and_then(|run| run.lease.as_ref());
+        let accepted = lease.is_some_and(|lease| {
+            (lease.daemon, lease.attempt, lease.stage) == (daemon, finish.attempt, Stage::Finished)
+        });
+        self.push(
+            socket,
+            Push::Frame(HubFrame::Finished { run: attempt.run, attempt: attempt.attempt, accepted }),
+        );
+    }
+
+    fn take_result(&mut self, run: &mut Run, finish: &Finish) {
+        if let Some(resume) = &finish.resume
+            && let Some(session) = self.rows.sessions.get_mut(&run.session_key())
+        {
+            session.resume = Some(resume.clone());
+        }
+        let evidence = finish.evidence.as_ref().filter(|evidence| !evidence.is_empty());
+        run.evidence = evidence.cloned();
+        if run.ended_at.is_some() {
+            return self.take_late_result(run, finish.outcome, evidence);
+        }
+        self.release(run, Stage::Finished);
+
+        let text = finish.text.as_deref().filter(|text| !text.trim().is_empty());
+        let reply = text.and_then(|text| self.final_reply(run, text, evidence));
+        let evidence = evidence.filter(|_| reply.is_none());
+        let (state, reason, notice) = match finish.outcome {
+            Outcome::Completed if evidence.is_some() => (RunState::Completed, None, Some(Notice::Evidence)),
+            Outcome::Completed => {
+                (RunState::Completed, None, run.replies.is_empty().then_some(Notice::NoReply))
+            }
+            Outcome::Cancelled => (RunState::Cancelled, Some("daemon".to_owned()), Some(Notice::Cancelled)),
+            Outcome::Failed => {
+                let message = finish.error.as_ref().map_or("", |error| &error.message);
+                (RunState::Failed, Some(error_code(finish.error.as_ref())), Some(Notice::Failed(message)))
+            }
+        };
+        self.end(run, state, reason);
+
+        let mut ending = reply.unwrap_or_else(|| about_run(run));
+        if let Some(notice) = notice {
+            if ending.delivery.is_some() {
+                self.record("run.action", Decision { reason: Some("reply".to_owned()), ..ending });
+            }
+            ending =
+                Decision { delivery: self.post_notice((&*run).into(), &notice, evidence), ..about_run(run) };
+        }
+        self.record(&format!("run.{state}"), ending);
+    }
+
+    /// The run was stopped meanwhile and the thread told, so its text is not posted. Its evidence
+    /// is, since the work is on the owner's disk either way.
+    fn take_late_result(&mut self, run: &mut Run, outcome: Outcome, evidence: Option<&Evidence>) {
+        self.release(run, if outcome == Outcome::Cancelled { Stage::Finished } else { Stage::Dropped });
+        if evidence.is_some() {
+            let delivery = self.post_notice((&*run).into(), &Notice::Evidence, evidence);
+            self.record(
+                "run.action",
+                Decision { reason: Some("evidence".to_owned()), delivery, ..about_run(run) },
+            );
+        }
+    }
+
+    /// Posts the result's text unless the thread already has it, and says what to record of it.
+    fn final_reply(&mut self, run: &mut Run, text: &str, evidence: Option<&Evidence>) -> Option<Decision> {
+        let hash = self.keys.hash_text(text);
+        let is_last_reply = run.replies.last().is_some_and(|last| last.hash == hash);
+        (!is_last_reply && run.earlier_reply(&hash).is_none()).then(|| self.reply(run, text, hash, evidence))
+    }
+}
+
+/// A result past a limit becomes a failure. Refusing the frame would have it repeated for ever.
+fn refuse_oversize(finish: &Finish) -> Option<Finish> {
+    let (field, _, limit) = [
+        ("text", finish.text.as_ref().map(String::len), limits::REPLY_TEXT),
+        ("resume", finish.resume.as_ref().map(String::len), limits::RESUME_HANDLE),
+        ("evidence", finish.evidence.as_ref().map(|evidence| json::encode(evidence).len()), limits::EVIDENCE),
+    ]
+    .into_iter()
+    .find(|&(_, size, limit)| size > Some(limit))?;
+    let message = format!("The result's `{field}` is longer than {limit} bytes.");
+    let error = Some(RunError { code: "invalid_result".to_owned(), message });
+    Some(Finish { error, ..Finish::new(finish.run.clone(), finish.attempt, Outcome::Failed) })
+}
+
+/// The ledger keeps the code, so it must be a word and not a stray piece of text.
+fn error_code(error: Option<&RunError>) -> String {
+    let is_word = |code: &&str| {
+        (1..=64).contains(&code.len()) && code.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+    };
+    error.map(|error| error.code.as_str()).filter(is_word).unwrap_or("error").to_owned()
+}

@@ -1,0 +1,107 @@
+//! The moves of a run between its session, a queue and a daemon's slot.
+//!
+//! These take the run by `&mut`, as a copy of its row. Whoever made the copy calls `save_run`.
+
+use agenthub_protocol::frame::HubFrame;
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::owner::RunState;
+
+use super::notice::Notice;
+use super::{Pass, about_run};
+use crate::catalog::DaemonId;
+use crate::effect::Push;
+use crate::record::{Queue, Run, Stage};
+
+impl Pass<'_> {
+    pub(super) fn save_run(&mut self, run: Run) {
+        self.agenda.changed_runs.insert(run.id.clone());
+        self.rows.runs.put(run.id.clone(), run);
+    }
+
+    /// The queue that the run's session uses. A session is freed here, once its daemon is deleted or
+    /// may no longer serve the agent.
+    pub(super) fn queue_of(&self, run: &Run) -> Queue {
+        let agent = run.place.agent.clone();
+        let daemon = self.rows.sessions.get(&run.session_key()).and_then(|session| session.daemon);
+        Queue { daemon: daemon.filter(|daemon| self.catalog.daemons_for(&agent).contains(daemon)), agent }
+    }
+
+    pub(super) fn daemons_of(&self, queue: &Queue) -> Vec<DaemonId> {
+        queue.daemon.map_or_else(|| self.catalog.daemons_for(&queue.agent).to_vec(), |daemon| vec![daemon])
+    }
+
+    /// Puts a waiting run in line for a slot, if it is first in its session.
+    pub(super) fn enqueue(&mut self, run: &mut Run) {
+        let first = self.rows.sessions.get(&run.session_key()).and_then(|session| session.runs.first());
+        if run.state != RunState::Queued || first != Some(&run.id) {
+            return;
+        }
+        let queue = self.queue_of(run);
+        if !self.agenda.newly_queued.contains_key(&queue) {
+            self.agenda.daemons.extend(self.daemons_of(&queue));
+        }
+        self.agenda.newly_queued.entry(queue.clone()).or_default().push(run.id.clone());
+        run.queue = Some(queue);
+    }
+
+    /// Ends a run against the agent's will, and tells the thread and the daemon.
+    pub(super) fn stop(&mut self, run: &mut Run, state: RunState, reason: &str, notice: &Notice) {
+        self.end(run, state, Some(reason.to_owned()));
+        self.push_cancel(run);
+        let delivery = self.post_notice((&*run).into(), notice, None);
+        self.record(&format!("run.{state}"), Decision { delivery, ..about_run(run) });
+    }
+
+    pub(super) fn end(&mut self, run: &mut Run, state: RunState, reason: Option<String>) {
+        run.state = state;
+        run.reason = reason;
+        run.ended_at = Some(self.now);
+        run.queue = None;
+        if state == RunState::Completed {
+            self.erase_text(run);
+        }
+        if run.holder().is_none() {
+            self.leave_session(run);
+        }
+    }
+
+    /// Frees the slot of a run that its daemon no longer holds.
+    pub(super) fn release(&mut self, run: &mut Run, stage: Stage) {
+        let Some(daemon) = run.holder() else { return };
+        run.set_stage(stage);
+        if let Some(link) = self.rows.links.get_mut(&daemon) {
+            link.held.retain(|held| *held != run.id);
+        }
+        self.agenda.daemons.insert(daemon);
+        if run.ended_at.is_some() {
+            self.leave_session(run);
+        }
+    }
+
+    pub(super) fn push_cancel(&mut self, run: &Run) {
+        if let Some(socket) = run.holder().and_then(|daemon| self.socket_of(daemon)) {
+            self.push(&socket, Push::Frame(HubFrame::Cancel(run.attempt())));
+        }
+    }
+
+    pub(super) fn erase_text(&mut self, run: &mut Run) {
+        run.input_keys().for_each(|key| self.rows.inputs.delete(key));
+        run.text_erased = true;
+        run.wakers.clear();
+        run.replies.clear();
+    }
+
+    fn leave_session(&mut self, run: &Run) {
+        let Some(session) = self.rows.sessions.get_mut(&run.session_key()) else { return };
+        let was_first = session.runs.first() == Some(&run.id);
+        session.runs.retain(|id| *id != run.id);
+        if was_first
+            && let Some(mut next) = session.runs.first().and_then(|id| self.rows.runs.get(id)).cloned()
+        {
+            self.enqueue(&mut next);
+            // Its daemons may have had their turn in this pass already.
+            self.agenda.daemons.extend(self.daemons_of(&self.queue_of(&next)));
+            self.save_run(next);
+        }
+    }
+}

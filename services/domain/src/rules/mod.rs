@@ -1,0 +1,196 @@
+//! The state machine of an instance.
+//!
+//! A rule may run several times for one command, and any row may read as absent in all but the last
+//! pass (see [`crate::rows`]). So rules change nothing outside [`Pass`], and a rule that refuses does
+//! so before its first change.
+
+mod accept;
+mod act;
+mod assignment;
+mod connect;
+mod dispatch;
+mod finish;
+mod lifecycle;
+mod manage;
+mod notice;
+mod outbox;
+mod review;
+mod setup;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::problem::Problem;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use ulid::Ulid;
+
+use crate::catalog::{Catalog, DaemonId, Entry, PlatformId};
+use crate::command::{Answer, Command, Timer};
+use crate::effect::{Effect, Push};
+use crate::keys::Keys;
+use crate::ledger::Head;
+use crate::record::{Place, Queue, Run, Socket};
+use crate::rows::Rows;
+use crate::time::Millis;
+
+/// How long the text of a run that did not complete, or of a dead letter, is kept for a retry.
+const KEPT_FOR_RETRY: Duration = Duration::from_hours(7 * 24);
+
+/// An instance as a transaction found it.
+#[derive(Debug, Clone)]
+pub struct Instance {
+    pub keys: Arc<Keys>,
+    pub catalog: Arc<Catalog>,
+    pub ledger: Head,
+}
+
+/// What the rules need to know of the world outside the database.
+#[derive(Debug, Clone, Default)]
+pub struct World {
+    pub now: Millis,
+    pub seed: [u8; 32],
+    /// The gateways that this hub can push to.
+    pub gateways: Arc<HashSet<Arc<str>>>,
+    /// How many callbacks one platform may have under way. 0 while there is no courier.
+    pub sends_per_platform: usize,
+    pub sends_under_way: HashMap<PlatformId, usize>,
+    pub send_lease: Duration,
+}
+
+/// Everything that a transaction decided, apart from its changes to [`Rows`].
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// One for each command, in order.
+    pub answers: Vec<Result<Answer, Problem>>,
+    pub decisions: Vec<Decision>,
+    pub effects: Vec<Effect>,
+    pub catalog: Arc<Catalog>,
+    /// By [`Entry::key`], with `None` for one to delete.
+    pub catalog_changes: BTreeMap<String, Option<Entry>>,
+    pub nudges: Vec<Nudge>,
+}
+
+/// Brings forward the timers of rows that are too many to load.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Nudge {
+    OpenRuns,
+    Queue(Queue, Millis),
+    Deliveries(PlatformId),
+}
+
+/// Applies commands in order. `None` means that `rows` lacked something: load it and call again.
+pub fn decide(instance: &Instance, rows: &mut Rows, world: &World, commands: &[&Command]) -> Option<Outcome> {
+    rows.forget_changes();
+    let mut rng = StdRng::from_seed(world.seed);
+    let mut pass = Pass {
+        keys: &instance.keys,
+        catalog: instance.catalog.clone(),
+        ledger_seq: instance.ledger.seq,
+        last_id: Ulid::from_parts(world.now.0.cast_unsigned(), rng.random::<u128>() >> 49),
+        now: world.now,
+        rng,
+        rows,
+        world,
+        out: Outcome::default(),
+        agenda: Agenda::default(),
+    };
+    let answers = commands.iter().map(|command| pass.apply(command)).collect();
+    pass.fill_slots();
+    pass.set_timers();
+    pass.send_due();
+    let outcome = Outcome { answers, catalog: pass.catalog, ..pass.out };
+    (!rows.missed_any()).then_some(outcome)
+}
+
+/// One run of the rules over a batch.
+struct Pass<'a> {
+    keys: &'a Keys,
+    catalog: Arc<Catalog>,
+    rows: &'a mut Rows,
+    world: &'a World,
+    now: Millis,
+    rng: StdRng,
+    last_id: Ulid,
+    ledger_seq: i64,
+    out: Outcome,
+    agenda: Agenda,
+}
+
+/// Work that is done once, after all commands, so that a batch merges before it dispatches.
+#[derive(Default)]
+struct Agenda {
+    /// Daemons that may have both a free slot and work.
+    daemons: BTreeSet<DaemonId>,
+    newly_queued: HashMap<Queue, Vec<RunId>>,
+    changed_runs: BTreeSet<RunId>,
+    /// Platforms that may have callbacks to send, with those that became due in this pass.
+    platforms: BTreeMap<PlatformId, Vec<DeliveryId>>,
+}
+
+impl Pass<'_> {
+    fn apply(&mut self, command: &Command) -> Result<Answer, Problem> {
+        match command {
+            Command::Event(notification) => return self.accept(notification).map(Answer::Event),
+            Command::Act { token, action, idempotency_key } => {
+                return self.act(token, action, idempotency_key.as_ref()).map(Answer::Action);
+            }
+            Command::FetchRun { token } => return self.fetch_run(token).map(Answer::Assignment),
+            Command::Owner { token, change } => return self.manage(token, change),
+            Command::Daemon { daemon, socket, report } => self.daemon_report(*daemon, socket, report),
+            Command::Delivered { platform, delivery, lease, result } => {
+                self.agenda.platforms.entry(*platform).or_default();
+                self.delivery_report(delivery, *lease, result);
+            }
+            Command::Timer(Timer::ReviewRun(run)) => self.review(run),
+            Command::Timer(Timer::FillSlots(daemon)) => self.agenda.daemons.extend([*daemon]),
+            Command::Timer(Timer::SendDue(platform)) => {
+                _ = self.agenda.platforms.entry(*platform).or_default()
+            }
+            Command::Timer(Timer::EraseDeadLetter(delivery)) => self.erase_dead_letter(delivery),
+        }
+        Ok(Answer::Done)
+    }
+
+    /// Ids sort by age, which makes queues first in, first out and inserts into appends.
+    fn new_id(&mut self) -> Ulid {
+        self.last_id = Ulid(self.last_id.0 + 1);
+        self.last_id
+    }
+
+    fn record(&mut self, kind: &str, decision: Decision) {
+        self.ledger_seq += 1;
+        self.out.decisions.push(Decision { at: self.now.into(), kind: kind.to_owned(), ..decision });
+    }
+
+    fn push(&mut self, socket: &Socket, push: Push) {
+        self.out.effects.push(Effect::Push(socket.clone(), push));
+    }
+
+    fn nudge(&mut self, nudge: Nudge) {
+        if !self.out.nudges.contains(&nudge) {
+            self.out.nudges.push(nudge);
+        }
+    }
+}
+
+fn about_place(place: &Place) -> Decision {
+    Decision {
+        platform: Some(place.platform_name.clone()),
+        thread: Some(place.thread.clone()),
+        agent: Some(place.agent.clone()),
+        ..Decision::default()
+    }
+}
+
+fn about_run(run: &Run) -> Decision {
+    Decision {
+        run: Some(run.id.clone()),
+        attempt: run.lease.as_ref().map(|lease| lease.attempt),
+        reason: run.reason.clone(),
+        ..about_place(&run.place)
+    }
+}

@@ -1,0 +1,288 @@
+//! The owner's changes to the catalog.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agenthub_protocol::Access;
+use agenthub_protocol::credential::TokenKind;
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::name::{Name, fold};
+use agenthub_protocol::owner::{
+    self, AgentPattern, AgentSpec, DaemonSpec, OwnerToken, PlatformSpec, Rotation, RunState, SettingsPatch,
+    Visibility,
+};
+use agenthub_protocol::problem::Problem;
+use agenthub_protocol::signature::Secret;
+use rand::RngExt;
+
+use super::notice::Notice;
+use super::{Nudge, Pass};
+use crate::catalog::{Agent, Daemon, DaemonId, Entry, Platform, PlatformId};
+use crate::command::Answer;
+use crate::credential::{Rotating, TokenHash, new_token};
+use crate::record::Stage;
+use crate::time::Millis;
+use crate::view;
+
+const DAY_SECS: u32 = 86_400;
+/// On chat platforms these address everybody, so they must wake nobody.
+const RESERVED_NAMES: [&str; 4] = ["all", "here", "channel", "everyone"];
+
+impl Pass<'_> {
+    pub(super) fn put_platform(&mut self, name: &Name, spec: &PlatformSpec) -> Result<Answer, Problem> {
+        if !matches!(spec.callback.scheme(), "http" | "https") {
+            return Err(Problem::invalid("callback", "must be an http or https URL"));
+        }
+        if spec.visibility == Visibility::Public && spec.agents.contains(&AgentPattern::All) {
+            return Err(Problem::invalid("agents", "a public platform must name its agents"));
+        }
+        let spec = PlatformSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() };
+        let named = spec
+            .agents
+            .iter()
+            .filter_map(|agent| if let AgentPattern::One(name) = agent { Some(name) } else { None });
+        self.create_agents(named)?;
+
+        if let Some(before) = self.catalog.platforms().get(name) {
+            let platform = Platform { spec, ..Platform::clone(before) };
+            if platform.spec.callback != before.spec.callback {
+                self.nudge(Nudge::Deliveries(platform.id));
+            }
+            return Ok(self.save_platform("updated", platform, None));
+        }
+        let secret = self.new_secret();
+        let id = PlatformId(self.ledger_seq + 1);
+        let platform = Platform { id, name: name.clone(), spec, secrets: Rotating::new(secret.clone()) };
+        Ok(Answer::Created(Box::new(self.save_platform("created", platform, Some(secret)))))
+    }
+
+    pub(super) fn rotate_platform(&mut self, name: &Name, rotation: &Rotation) -> Result<Answer, Problem> {
+        let mut platform = Platform::clone(named(self.catalog.platforms(), "platform", name)?);
+        let secret = self.new_secret();
+        platform.secrets.rotate(secret.clone(), self.now, self.end_of_overlap(rotation)?);
+        Ok(self.save_platform("rotated", platform, Some(secret)))
+    }
+
+    fn save_platform(&mut self, verb: &str, platform: Platform, secret: Option<Secret>) -> Answer {
+        let shown = owner::Platform { secret, ..view::platform(&platform) };
+        self.save_entry(verb, Entry::Platform(Arc::new(platform)));
+        Answer::Platform(Box::new(shown))
+    }
+
+    pub(super) fn delete_platform(&mut self, name: &Name) -> Result<Answer, Problem> {
+        let platform = named(self.catalog.platforms(), "platform", name)?.clone();
+        self.nudge(Nudge::Deliveries(platform.id));
+        Ok(self.delete_entry(&Entry::Platform(platform)))
+    }
+
+    pub(super) fn put_daemon(&mut self, name: &Name, spec: &DaemonSpec) -> Result<Answer, Problem> {
+        self.create_agents(&spec.agents)?;
+        if let Some(before) = self.catalog.daemons().get(name) {
+            let daemon = Daemon { spec: spec.clone(), ..Daemon::clone(before) };
+            if !before.spec.agents.is_subset(&spec.agents) {
+                self.nudge(Nudge::OpenRuns);
+            }
+            self.agenda.daemons.insert(daemon.id);
+            return Ok(Answer::Daemon(self.save_daemon("updated", daemon)));
+        }
+        let token = new_token(TokenKind::Daemon, self.rng.random());
+        let id = DaemonId(self.ledger_seq + 1);
+        let daemon = Daemon {
+            id,
+            name: name.clone(),
+            spec: spec.clone(),
+            tokens: Rotating::new(TokenHash::of(&token)),
+        };
+        let shown = owner::Daemon { token: Some(token), ..self.save_daemon("created", daemon) };
+        Ok(Answer::Created(Box::new(Answer::Daemon(shown))))
+    }
+
+    pub(super) fn rotate_daemon(&mut self, name: &Name, rotation: &Rotation) -> Result<Answer, Problem> {
+        let mut daemon = Daemon::clone(named(self.catalog.daemons(), "daemon", name)?);
+        let token = new_token(TokenKind::Daemon, self.rng.random());
+        daemon.tokens.rotate(TokenHash::of(&token), self.now, self.end_of_overlap(rotation)?);
+        self.close_when_token_ends(&daemon);
+        Ok(Answer::Daemon(owner::Daemon { token: Some(token), ..self.save_daemon("rotated", daemon) }))
+    }
+
+    fn save_daemon(&mut self, verb: &str, daemon: Daemon) -> owner::Daemon {
+        let shown = view::daemon(&daemon, self.rows.links.get(&daemon.id));
+        self.save_entry(verb, Entry::Daemon(Arc::new(daemon)));
+        shown
+    }
+
+    pub(super) fn delete_daemon(&mut self, name: &Name) -> Result<Answer, Problem> {
+        let daemon = named(self.catalog.daemons(), "daemon", name)?.clone();
+        let link = self.rows.links.get(&daemon.id).cloned();
+        self.rows.links.delete(daemon.id);
+        let answer = self.delete_entry(&Entry::Daemon(daemon));
+        let Some(link) = link else { return Ok(answer) };
+        if let Some(socket) = &link.socket {
+            self.close_revoked(socket, Duration::ZERO);
+        }
+        for id in &link.held {
+            let Some(mut run) = self.rows.runs.get(id).cloned() else { continue };
+            self.release(&mut run, Stage::Dropped);
+            if run.ended_at.is_none() {
+                self.stop(&mut run, RunState::Failed, "daemon_deleted", &Notice::DaemonDeleted);
+            }
+            self.save_run(run);
+        }
+        Ok(answer)
+    }
+
+    pub(super) fn put_agent(&mut self, name: &Name, spec: &AgentSpec) -> Result<Answer, Problem> {
+        check_agent_name("name", name)?;
+        let agent =
+            Agent { name: name.clone(), spec: AgentSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() } };
+        let answer = Answer::Agent(view::agent(&agent));
+        let is_new = !self.catalog.agents().contains_key(name);
+        self.save_entry(if is_new { "created" } else { "updated" }, Entry::Agent(Arc::new(agent)));
+        Ok(if is_new { Answer::Created(Box::new(answer)) } else { answer })
+    }
+
+    fn create_agents<'a>(&mut self, names: impl IntoIterator<Item = &'a Name>) -> Result<(), Problem> {
+        let new: Vec<_> =
+            names.into_iter().filter(|name| !self.catalog.agents().contains_key(*name)).collect();
+        new.iter().try_for_each(|name| check_agent_name("agents", name))?;
+        for name in new {
+            self.save_entry(
+                "created",
+                Entry::Agent(Arc::new(Agent { name: name.clone(), spec: AgentSpec::default() })),
+            );
+        }
+        Ok(())
+    }
+
+    /// Also takes the name off platforms and daemons, so that a later namesake starts with no grants.
+    pub(super) fn delete_agent(&mut self, name: &Name) -> Result<Answer, Problem> {
+        let catalog = self.catalog.clone();
+        let agent = named(catalog.agents(), "agent", name)?.clone();
+        let pattern = AgentPattern::One(name.clone());
+        for platform in
+            catalog.platforms().values().filter(|platform| platform.spec.agents.contains(&pattern))
+        {
+            let mut platform = Platform::clone(platform);
+            platform.spec.agents.remove(&pattern);
+            self.save_platform("updated", platform, None);
+        }
+        for daemon in catalog.daemons().values().filter(|daemon| daemon.spec.agents.contains(name)) {
+            let mut daemon = Daemon::clone(daemon);
+            daemon.spec.agents.remove(name);
+            self.save_daemon("updated", daemon);
+        }
+        Ok(self.delete_entry(&Entry::Agent(agent)))
+    }
+
+    pub(super) fn patch_settings(&mut self, patch: &SettingsPatch) -> Result<Answer, Problem> {
+        let mut settings = self.catalog.settings().clone();
+        for (field, setting, value, allowed) in [
+            ("hop_limit", &mut settings.hop_limit, patch.hop_limit, 0..=100),
+            (
+                "thread_wakes_per_hour",
+                &mut settings.thread_wakes_per_hour,
+                patch.thread_wakes_per_hour,
+                1..=1_000_000_000,
+            ),
+            ("run_expiry_secs", &mut settings.run_expiry_secs, patch.run_expiry_secs, 1..=365 * DAY_SECS),
+            (
+                "offline_notice_secs",
+                &mut settings.offline_notice_secs,
+                patch.offline_notice_secs,
+                1..=365 * DAY_SECS,
+            ),
+        ] {
+            *setting = value.unwrap_or(*setting);
+            if !allowed.contains(setting) {
+                return Err(Problem::invalid(
+                    field,
+                    format_args!("must be {} to {}", allowed.start(), allowed.end()),
+                ));
+            }
+        }
+        if patch.run_expiry_secs.or(patch.offline_notice_secs).is_some() {
+            self.nudge(Nudge::OpenRuns);
+        }
+        self.save_entry("changed", Entry::Settings(settings.clone()));
+        Ok(Answer::Settings(settings))
+    }
+
+    pub(super) fn rotate_owner(
+        &mut self,
+        mut tokens: Rotating<TokenHash>,
+        rotation: &Rotation,
+    ) -> Result<Answer, Problem> {
+        let token = new_token(TokenKind::Owner, self.rng.random());
+        tokens.rotate(TokenHash::of(&token), self.now, self.end_of_overlap(rotation)?);
+        self.save_entry("rotated", Entry::Owner(tokens));
+        Ok(Answer::OwnerToken(OwnerToken { token }))
+    }
+
+    fn new_secret(&mut self) -> Secret {
+        Secret::from_bytes(&self.rng.random::<[u8; 32]>())
+    }
+
+    fn end_of_overlap(&self, rotation: &Rotation) -> Result<Millis, Problem> {
+        if rotation.overlap_secs > 30 * DAY_SECS {
+            return Err(Problem::invalid("overlap_secs", "must be at most 30 days"));
+        }
+        Ok(self.now.plus_secs(rotation.overlap_secs))
+    }
+
+    fn save_entry(&mut self, verb: &str, entry: Entry) {
+        self.record_entry(verb, &entry);
+        self.out.catalog_changes.insert(entry.key(), Some(entry.clone()));
+        Arc::make_mut(&mut self.catalog).put(entry);
+    }
+
+    /// Runs that depended on the entry may be many, so their timers deal with them.
+    fn delete_entry(&mut self, entry: &Entry) -> Answer {
+        self.record_entry("deleted", entry);
+        self.out.catalog_changes.insert(entry.key(), None);
+        Arc::make_mut(&mut self.catalog).remove(entry);
+        self.nudge(Nudge::OpenRuns);
+        Answer::Done
+    }
+
+    fn record_entry(&mut self, verb: &str, entry: &Entry) {
+        let blank = Decision::default();
+        let (noun, about) = match entry {
+            Entry::Owner(_) => ("owner", blank),
+            Entry::Settings(_) => ("settings", blank),
+            Entry::Platform(platform) => {
+                ("platform", Decision { platform: Some(platform.name.clone()), ..blank })
+            }
+            Entry::Daemon(daemon) => ("daemon", Decision { daemon: Some(daemon.name.clone()), ..blank }),
+            Entry::Agent(agent) => ("agent", Decision { agent: Some(agent.name.clone()), ..blank }),
+        };
+        self.record(&format!("{noun}.{verb}"), about);
+    }
+}
+
+fn named<'a, T>(entries: &'a BTreeMap<Name, T>, noun: &str, name: &Name) -> Result<&'a T, Problem> {
+    entries.get(name).ok_or_else(|| Problem::not_found(noun, name))
+}
+
+fn check_agent_name(field: &str, name: &Name) -> Result<(), Problem> {
+    if RESERVED_NAMES.contains(&name.as_str()) {
+        return Err(Problem::invalid(
+            field,
+            format_args!("`{name}` addresses everybody, so no agent may have that name"),
+        ));
+    }
+    Ok(())
+}
+
+fn fold_roles(roles: &BTreeMap<String, Access>) -> Result<BTreeMap<String, Access>, Problem> {
+    let mut folded = BTreeMap::new();
+    for (role, access) in roles {
+        if folded.insert(fold(role), *access).is_some_and(|other| other != *access) {
+            return Err(Problem::invalid(
+                "roles",
+                format_args!("`{role}` is listed twice, and role names ignore case"),
+            ));
+        }
+    }
+    Ok(folded)
+}

@@ -1,0 +1,160 @@
+//! How each record maps to its table, and the statements that follow from that.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use agenthub_domain::catalog::DaemonId;
+use agenthub_domain::record::{
+    Delivery, DeliveryStage, Input, InputKey, Link, Receipt, ReceiptKey, Run, Session, SessionKey, Thread,
+    ThreadKey,
+};
+use agenthub_domain::rows::{Rows, Table};
+use agenthub_protocol::callback::Callback;
+use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::json;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::value::{Value, values};
+use crate::vault::Vault;
+use crate::{Error, Result};
+
+pub(crate) trait Stored: Clone + Serialize + DeserializeOwned {
+    type Key: Clone + Eq + Hash;
+    const TABLE: &str;
+    /// The primary key, after `instance`.
+    const KEY: &[&str];
+    /// Copies of fields that queries filter on.
+    const FILTERS: &[&str];
+
+    fn key(key: &Self::Key) -> Vec<Value>;
+    fn filters(&self) -> Vec<Value>;
+    fn table(rows: &mut Rows) -> &mut Table<Self::Key, Self>;
+    /// For a record that holds text, what its encryption is bound to.
+    fn sealed_as(_key: &Self::Key) -> Option<String> {
+        None
+    }
+
+    fn to_doc(&self, key: &Self::Key, vault: &Vault) -> Value {
+        let doc = json::encode(self);
+        match Self::sealed_as(key) {
+            Some(place) => vault.seal(&place, doc.as_bytes()).into(),
+            None => doc.into(),
+        }
+    }
+
+    fn from_doc(doc: &[u8], key: &Self::Key, vault: &Vault) -> Result<Self> {
+        match Self::sealed_as(key) {
+            Some(place) => parse(Self::TABLE, &vault.open(&place, doc).ok_or(Error::Corrupt(Self::TABLE))?),
+            None => parse(Self::TABLE, doc),
+        }
+    }
+
+    /// Takes rows of position, instance and key. Gives position and `doc`.
+    fn select() -> String {
+        let columns = ["instance"].iter().chain(Self::KEY).zip(2..);
+        let matches: Vec<_> = columns.map(|(column, n)| format!("t.{column} = k.column{n}")).collect();
+        format!(
+            "SELECT k.column1, t.doc FROM {{rows}} CROSS JOIN {} t WHERE {}",
+            Self::TABLE,
+            matches.join(" AND ")
+        )
+    }
+
+    /// Takes rows of instance, key, filters and `doc`.
+    fn upsert() -> String {
+        let (table, key) = (Self::TABLE, Self::KEY.join(", "));
+        let rest = [Self::FILTERS, &["doc"]].concat();
+        let updates: Vec<_> = rest.iter().map(|column| format!("{column} = excluded.{column}")).collect();
+        format!(
+            "INSERT INTO {table} (instance, {key}, {}) SELECT * FROM {{rows}} WHERE column1 IS NOT NULL
+            ON CONFLICT (instance, {key}) DO UPDATE SET {}",
+            rest.join(", "),
+            updates.join(", ")
+        )
+    }
+
+    /// Takes rows of instance and key.
+    fn delete() -> String {
+        delete_from(Self::TABLE, Self::KEY)
+    }
+}
+
+pub(crate) fn delete_from(table: &str, key: &[&str]) -> String {
+    format!("DELETE FROM {table} WHERE (instance, {}) IN (SELECT * FROM {{rows}})", key.join(", "))
+}
+
+/// Drops serde's message, which could quote the row.
+pub(crate) fn parse<T: DeserializeOwned>(table: &'static str, doc: &[u8]) -> Result<T> {
+    serde_json::from_slice(doc).map_err(|_| Error::Corrupt(table))
+}
+
+macro_rules! stored {
+    ($record:ty, $table:ident,
+     |$key:ident: $key_type:ty| { $($key_column:ident: $key_value:expr),* },
+     |$row:ident| { $($filter:ident: $filter_value:expr),* }
+     $(, sealed as $place:expr)?
+    ) => {
+        impl Stored for $record {
+            type Key = $key_type;
+            const TABLE: &str = stringify!($table);
+            const KEY: &[&str] = &[$(stringify!($key_column)),*];
+            const FILTERS: &[&str] = &[$(stringify!($filter)),*];
+
+            fn key($key: &$key_type) -> Vec<Value> {
+                values![$($key_value),*]
+            }
+
+            fn filters(&self) -> Vec<Value> {
+                let $row = self;
+                values![$($filter_value),*]
+            }
+
+            fn table(rows: &mut Rows) -> &mut Table<$key_type, Self> {
+                &mut rows.$table
+            }
+
+            $(fn sealed_as($key: &$key_type) -> Option<String> {
+                Some($place)
+            })?
+        }
+    };
+}
+
+stored!(Thread, threads, |key: ThreadKey| { platform: key.platform, thread: key.thread.as_str() }, |_row| {});
+stored!(Receipt, receipts, |key: ReceiptKey| { platform: key.platform, receipt: key.key.as_str() }, |row| { at: row.at });
+stored!(
+    Session, sessions,
+    |key: SessionKey| {
+        platform: key.platform, scope: &*key.scope, agent: key.agent.as_str(), access: key.access.to_string()
+    },
+    |_row| {}
+);
+stored!(
+    Run, runs,
+    |id: RunId| { id: id.as_str() },
+    |run| {
+        state: run.state.to_string(), agent: run.place.agent.as_str(), thread: run.place.thread.as_str(),
+        queue: run.queue.as_ref(), due_at: run.due_at
+    }
+);
+stored!(
+    Arc<Input>, inputs,
+    |key: InputKey| { run: key.run.as_str(), position: i64::from(key.index) },
+    |_row| {},
+    sealed as format!("{} {}", key.run, key.index)
+);
+stored!(
+    Link, links,
+    |id: DaemonId| { daemon: *id },
+    |link| { gateway: link.socket.as_ref().map(|socket| &*socket.gateway) }
+);
+stored!(
+    Delivery, deliveries,
+    |id: DeliveryId| { id: id.as_str() },
+    |it| {
+        platform: it.place.platform, leased: i64::from(matches!(it.stage, DeliveryStage::LeasedUntil(_))),
+        send_at: it.stage.send_at(), erase_at: it.stage.erase_at()
+    }
+);
+stored!(Arc<Callback>, callbacks, |id: DeliveryId| { delivery: id.as_str() }, |_row| {}, sealed as id.to_string());

@@ -1,0 +1,65 @@
+//! The only queries that look across instances. They return references, and the work itself is done
+//! under each instance's lock.
+
+use agenthub_domain::catalog::{DaemonId, PlatformId};
+use agenthub_domain::command::Timer;
+use agenthub_domain::record::{InstanceId, Link, Socket};
+use agenthub_domain::time::Millis;
+
+use crate::db::Row;
+use crate::tables::parse;
+use crate::value::values;
+use crate::{Error, Result, Store};
+
+impl Store {
+    /// Up to `limit` of each kind of timer that is due, oldest first.
+    pub async fn due_timers(&self, now: Millis, limit: usize) -> Result<Vec<(InstanceId, Timer)>> {
+        type Read = fn(&Row) -> Result<Timer>;
+        let kinds: [(&str, Read); 3] = [
+            ("SELECT instance, id FROM runs WHERE due_at <= $1 ORDER BY due_at LIMIT $2", |row| {
+                row.get::<&str>(1)?.parse().map(Timer::ReviewRun).map_err(|_| Error::Corrupt("runs"))
+            }),
+            ("SELECT instance, id FROM deliveries WHERE erase_at <= $1 ORDER BY erase_at LIMIT $2", |row| {
+                row.get::<&str>(1)?
+                    .parse()
+                    .map(Timer::EraseDeadLetter)
+                    .map_err(|_| Error::Corrupt("deliveries"))
+            }),
+            // Latest first: a platform that is stuck has the oldest deliveries, and must not hide the rest.
+            (
+                "SELECT instance, platform FROM deliveries WHERE send_at <= $1
+                GROUP BY platform, instance ORDER BY max(send_at) DESC LIMIT $2",
+                |row| Ok(Timer::SendDue(PlatformId(row.get(1)?))),
+            ),
+        ];
+        let mut connection = self.db.reader().await?;
+        let mut timers = Vec::new();
+        for (sql, read) in kinds {
+            for row in connection.query(sql, values![now, limit]).await? {
+                timers.push((InstanceId(row.get(0)?), read(&row)?));
+            }
+        }
+        Ok(timers)
+    }
+
+    /// Every connection that the database believes to be open.
+    pub async fn open_sockets(&self) -> Result<Vec<(InstanceId, DaemonId, Socket)>> {
+        let sql = "SELECT instance, daemon, doc FROM links WHERE gateway IS NOT NULL";
+        let mut sockets = Vec::new();
+        for row in self.db.reader().await?.query(sql, Vec::new()).await? {
+            let (instance, daemon) = (InstanceId(row.get(0)?), DaemonId(row.get(1)?));
+            sockets
+                .extend(parse::<Link>("links", row.get(2)?)?.socket.map(|socket| (instance, daemon, socket)));
+        }
+        Ok(sockets)
+    }
+
+    /// Makes every delivery that a courier holds due now. Only for when no courier is running.
+    pub async fn expire_delivery_leases(&self, now: Millis) -> Result<()> {
+        let mut transaction = self.db.begin().await?;
+        transaction
+            .query("UPDATE deliveries SET send_at = $1 WHERE send_at > $1 AND leased = 1", values![now])
+            .await?;
+        transaction.commit().await
+    }
+}
