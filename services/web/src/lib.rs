@@ -1,1 +1,11 @@
+//! What the roles that speak HTTP share: extractors and responses that refuse with problem documents.
 
+mod body;
+mod extract;
+mod openapi;
+mod respond;
+
+pub use crate::body::RawBody;
+pub use crate::extract::{Bearer, Edge, Path, Query};
+pub use crate::openapi::document;
+pub use crate::respond::{Refusal, json, method_not_allowed, not_found};

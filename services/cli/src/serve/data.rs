@@ -1,0 +1,103 @@
+//! The data folder, and the one instance that a self-hosted hub keeps in it.
+
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use agenthub_domain::credential::{TokenHash, new_token};
+use agenthub_domain::record::InstanceId;
+use agenthub_protocol::credential::TokenKind;
+use agenthub_store::{Location, MasterKey, Store};
+use anyhow::{Context, Result, bail};
+use etcetera::BaseStrategy;
+
+use super::config::DatabaseConfig;
+use crate::files;
+
+pub const OWNER_TOKEN_FILE: &str = "owner-token";
+pub const URL_FILE: &str = "url";
+const MASTER_KEY_FILE: &str = "master-key";
+const DATABASE_FILE: &str = "hub.db";
+const LOCK_FILE: &str = "lock";
+const INSTANCE_NAME: &str = "default";
+
+pub fn default_data_dir() -> Result<PathBuf> {
+    let base = etcetera::choose_base_strategy().context("cannot find your home folder; pass --data")?;
+    Ok(base.data_dir().join("agenthub/hub"))
+}
+
+/// Whether a hub is serving from this folder now.
+pub fn is_running(data: &Path) -> bool {
+    File::open(data.join(LOCK_FILE))
+        .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+/// Takes the folder until the returned file is dropped.
+pub(super) async fn lock(data: &Path) -> Result<File> {
+    files::create_private_dir(data)?;
+    let lock = open_private(&data.join(LOCK_FILE))?;
+    // `is_running`, or a hub that was just killed, can hold the lock for a moment.
+    for _ in 0..20 {
+        match lock.try_lock() {
+            Ok(()) => {
+                // It names a port that may be somebody else's by now.
+                let _ = std::fs::remove_file(data.join(URL_FILE));
+                return Ok(lock);
+            }
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(50)).await,
+            Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the data folder"),
+        }
+    }
+    bail!("another hub is already using {}; stop it, or pass another folder with --data", data.display())
+}
+
+/// Opens the database, and on the first start creates the instance.
+pub(super) async fn open(data: &Path, config: &DatabaseConfig) -> Result<(Store, InstanceId)> {
+    let location = match &config.url {
+        Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
+            Location::Postgres(url.clone())
+        }
+        Some(_) => {
+            bail!("`database.url` must begin with postgres://; leave it out to use SQLite in the data folder")
+        }
+        None => {
+            // SQLite would make it readable by everyone, and gives its journal the same mode.
+            open_private(&data.join(DATABASE_FILE))?;
+            Location::Sqlite(data.join(DATABASE_FILE))
+        }
+    };
+    let key_file = data.join(MASTER_KEY_FILE);
+    let (key_text, key_source) = match &config.master_key {
+        Some(key) => (Some(key.clone()), "`database.master_key`".to_owned()),
+        None => (files::read_if_present(&key_file)?, key_file.display().to_string()),
+    };
+    let key = key_text.as_ref().map_or_else(|| Ok(MasterKey::generate()), |text| text.parse());
+    let key = key.with_context(|| format!("cannot use {key_source}"))?;
+    let store = Store::open(&location, &key).await.context("cannot open the database")?;
+
+    if let Some(instance) = store.instance_named(INSTANCE_NAME).await? {
+        store
+            .keys(instance)
+            .await
+            .with_context(|| format!("put this database's own master key in {key_source}"))?;
+        return Ok((store, instance));
+    }
+    // The files come first: after a crash in between, the next start simply does all this again.
+    if key_text.is_none() {
+        files::write_private(&key_file, &format!("{}\n", key.expose()))?;
+    }
+    let token = new_token(TokenKind::Owner, rand::random());
+    files::write_private(&data.join(OWNER_TOKEN_FILE), &format!("{}\n", token.expose()))?;
+    let instance = store.create_instance(INSTANCE_NAME, TokenHash::of(&token)).await?;
+    Ok((store, instance))
+}
+
+fn open_private(path: &Path) -> Result<File> {
+    File::options()
+        .create(true)
+        .append(true)
+        .mode(0o600)
+        .open(path)
+        .with_context(|| format!("cannot open {}", path.display()))
+}

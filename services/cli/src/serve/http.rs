@@ -1,0 +1,79 @@
+//! The listening socket: TLS, timeouts for slow senders, and the drain at shutdown.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use axum::Router;
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use axum_server::{Handle, Server};
+use hyper_util::rt::TokioTimer;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::config::ServerConfig;
+
+const DRAIN: Duration = Duration::from_secs(5);
+const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(30);
+
+pub(super) struct Listener {
+    socket: TcpListener,
+    tls: Option<RustlsConfig>,
+    pub read_timeout: Duration,
+}
+
+impl Listener {
+    pub(super) async fn bind(config: &ServerConfig) -> Result<Self> {
+        let tls = match (&config.tls_cert, &config.tls_key) {
+            (Some(cert), Some(key)) => {
+                let loaded = RustlsConfig::from_pem_file(cert, key).await;
+                Some(loaded.with_context(|| {
+                    format!("cannot use {} and {} as PEM certificate and key", cert.display(), key.display())
+                })?)
+            }
+            (None, None) => None,
+            _ => bail!("TLS needs both `server.tls_cert` and `server.tls_key`"),
+        };
+        let socket = TcpListener::bind(config.listen).await;
+        let socket = socket.with_context(|| {
+            format!("cannot listen on {}; choose another address with --listen", config.listen)
+        })?;
+        if tls.is_none() && !config.listen.ip().is_loopback() {
+            tracing::warn!(
+                "listening beyond loopback without TLS: tokens travel in clear unless a proxy adds it"
+            );
+        }
+        Ok(Self { socket, tls, read_timeout: Duration::from_secs(config.read_timeout_secs.get().into()) })
+    }
+
+    pub(super) fn url(&self) -> Result<String> {
+        Ok(format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.socket.local_addr()?))
+    }
+
+    pub(super) async fn serve(self, router: Router, shutdown: CancellationToken) -> Result<()> {
+        let handle = Handle::<SocketAddr>::new();
+        let mut server = Server::from_listener(self.socket)
+            .handle(handle.clone())
+            .first_request_timeout(self.read_timeout);
+        server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(self.read_timeout);
+        server.http_builder().http2().timer(TokioTimer::new()).keep_alive_interval(HTTP2_PING_INTERVAL);
+        let serving = async {
+            match self.tls {
+                Some(tls) => {
+                    let tls = RustlsAcceptor::new(tls)
+                        .handshake_timeout(self.read_timeout)
+                        .acceptor(NoDelayAcceptor);
+                    server.acceptor(tls).serve(router.into_make_service()).await
+                }
+                None => server.acceptor(NoDelayAcceptor).serve(router.into_make_service()).await,
+            }
+        };
+        let draining = async {
+            shutdown.cancelled().await;
+            handle.graceful_shutdown(Some(DRAIN));
+            Ok(())
+        };
+        tokio::try_join!(serving, draining).context("the HTTP server failed").map(drop)
+    }
+}

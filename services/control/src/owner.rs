@@ -1,0 +1,80 @@
+//! The caller of the owner API. A handler can reach an instance only through this extractor.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use agenthub_domain::catalog::Catalog;
+use agenthub_domain::credential::TokenHash;
+use agenthub_domain::record::InstanceId;
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::json;
+use agenthub_protocol::name::{Name, fold};
+use agenthub_protocol::problem::Problem;
+use agenthub_rpc::control_client::ControlClient;
+use agenthub_rpc::{ChangeRequest, Channel, Operation};
+use agenthub_store::Tenant;
+use agenthub_web::{Bearer, Edge, RawBody, Refusal};
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::IntoResponse;
+use serde::Serialize;
+
+use crate::{Control, Reply};
+
+pub(crate) struct Owner {
+    pub tenant: Tenant,
+    pub catalog: Arc<Catalog>,
+    instance: i64,
+    token: Token,
+    hub: ControlClient<Channel>,
+}
+
+impl FromRequestParts<Control> for Owner {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Refusal> {
+        let Edge { instance, .. } = Edge::from_request_parts(parts, control).await?;
+        let Bearer(token) = Bearer::from_request_parts(parts, control).await?;
+        let tenant = control.store.tenant(InstanceId(instance));
+        let catalog = tenant.catalog().await.map_err(unavailable)?;
+        catalog
+            .owner(&TokenHash::of(&token), SystemTime::now().into())
+            .ok_or_else(|| Problem::unauthorized("owner token"))?;
+        Ok(Self { tenant, catalog, instance, token, hub: control.hub.clone() })
+    }
+}
+
+impl Owner {
+    /// Has the hub commit a change, and passes its answer on.
+    pub(crate) async fn change(
+        mut self,
+        operation: Operation,
+        target: String,
+        body: Option<RawBody>,
+    ) -> Reply {
+        let (token, json) = (self.token.expose().to_owned(), body.map(|body| body.0).unwrap_or_default());
+        let request =
+            ChangeRequest { instance: self.instance, token, operation: operation.into(), target, json };
+        let answer = self.hub.change(request).await?.into_inner();
+        Ok(match (answer.json.is_empty(), answer.created) {
+            (true, _) => StatusCode::NO_CONTENT.into_response(),
+            (false, true) => agenthub_web::json(StatusCode::CREATED, answer.json),
+            (false, false) => agenthub_web::json(StatusCode::OK, answer.json),
+        })
+    }
+}
+
+pub(crate) fn show(value: &impl Serialize) -> Reply {
+    Ok(agenthub_web::json(StatusCode::OK, json::encode(value)))
+}
+
+pub(crate) fn named<'a, T>(entries: &'a BTreeMap<Name, T>, noun: &str, name: &str) -> Result<&'a T, Problem> {
+    entries.get(fold(name).as_str()).ok_or_else(|| Problem::not_found(noun, name))
+}
+
+pub(crate) fn unavailable(error: agenthub_store::Error) -> Problem {
+    tracing::error!(%error, "cannot read the instance");
+    Problem::unavailable()
+}

@@ -1,0 +1,107 @@
+//! One signed request, and what its answer means.
+
+use std::error::Error;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use agenthub_protocol::signature::{Secret, signed_headers};
+use agenthub_rpc::Parcel;
+use agenthub_rpc::send_report::Failure;
+use ipnet::IpNet;
+use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::{Client, StatusCode};
+use url::Url;
+
+use crate::guard::{Guard, Refused};
+
+/// A short answer is read to its end so that the connection can be used again.
+const ANSWER_BYTES: usize = 64 << 10;
+/// Below the 5 s after which Node and others close an idle connection.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub(crate) struct Poster {
+    guard: Guard,
+    client: Client,
+}
+
+impl Poster {
+    pub(crate) fn new(allow: &[IpNet], timeout: Duration) -> Result<Self, reqwest::Error> {
+        let guard = Guard::new(allow);
+        // A redirect or a proxy would dial an address that the guard has not seen.
+        let client = Client::builder()
+            .dns_resolver(guard.clone())
+            .redirect(reqwest::redirect::Policy::none())
+            .no_proxy()
+            .timeout(timeout)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .user_agent(concat!("AgentHub/", env!("CARGO_PKG_VERSION")))
+            .build()?;
+        Ok(Self { guard, client })
+    }
+
+    pub(crate) async fn post(&self, parcel: &Parcel) -> Result<(), Failure> {
+        let url = Url::parse(&parcel.url).map_err(|_| failure("invalid URL", true))?;
+        self.guard.check_literal(&url).map_err(|refused| failure(refused, true))?;
+        let headers = sign(parcel).ok_or_else(|| failure("cannot sign", true))?;
+        let request = self.client.post(url).headers(headers).body(parcel.json.clone());
+        let mut answer = request.send().await.map_err(|error| unanswered(&error))?;
+
+        let (status, retry_after_secs) = (answer.status(), retry_after(answer.headers(), SystemTime::now()));
+        let mut read = 0;
+        while read < ANSWER_BYTES
+            && let Ok(Some(chunk)) = answer.chunk().await
+        {
+            read += chunk.len();
+        }
+        if status.is_success() {
+            return Ok(());
+        }
+        let may_pass = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+        Err(Failure {
+            retry_after_secs,
+            ..failure(format_args!("http {}", status.as_u16()), status.is_client_error() && !may_pass)
+        })
+    }
+}
+
+fn sign(parcel: &Parcel) -> Option<HeaderMap> {
+    let secrets: Vec<Secret> =
+        parcel.secrets.iter().map(|secret| secret.parse().ok()).collect::<Option<_>>()?;
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
+    signed_headers(&secrets, &parcel.lease.as_ref()?.delivery, now, &parcel.json).ok()
+}
+
+fn failure(reason: impl ToString, rejected: bool) -> Failure {
+    Failure { reason: reason.to_string(), rejected, retry_after_secs: None }
+}
+
+/// Gives the root cause alone: the outer messages repeat the URL, which may hold a secret.
+fn unanswered(error: &reqwest::Error) -> Failure {
+    let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
+    match cause {
+        _ if error.is_timeout() => failure("timeout", false),
+        Some(cause) => failure(format!("{cause:.200}").escape_debug(), cause.is::<Refused>()),
+        None => failure("no answer", false),
+    }
+}
+
+fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<u64> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    let until_date =
+        || Some(httpdate::parse_http_date(value).ok()?.duration_since(now).ok()?.as_secs_f64().ceil() as u64);
+    value.parse().ok().or_else(until_date)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let read = |value: &str| {
+            retry_after(&HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]), UNIX_EPOCH)
+        };
+        assert_eq!(read("7"), Some(7));
+        assert_eq!(read("Thu, 01 Jan 1970 00:01:00 GMT"), Some(60));
+        assert_eq!(read("soon"), None);
+    }
+}

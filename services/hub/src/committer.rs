@@ -1,0 +1,221 @@
+//! Group commit: whatever arrives during one transaction makes up the next, with no timer.
+//!
+//! It runs in a task of its own, so a caller that goes away cannot leave a commit without its effects.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agenthub_domain::catalog::DaemonId;
+use agenthub_domain::command::{Answer, Command, DaemonReport};
+use agenthub_domain::effect::{Effect, Push};
+use agenthub_domain::record::{InstanceId, Socket};
+use agenthub_domain::rules::{self, Outcome, World};
+use agenthub_protocol::problem::Problem;
+use agenthub_store::{Error, Store, Transaction};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::now;
+use crate::peers::Peers;
+use crate::sends::SendsUnderWay;
+
+const QUEUE: usize = 4096;
+const BATCH_COMMANDS: usize = 512;
+const BATCH_BYTES: usize = 4 << 20;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+const TRY_AGAIN_LATER: u16 = 1013;
+
+pub(crate) type Reply = Result<Answer, Problem>;
+
+struct Job {
+    instance: InstanceId,
+    command: Command,
+    reply: Option<oneshot::Sender<Reply>>,
+}
+
+/// The way in. Both methods wait while the queue is full.
+#[derive(Clone)]
+pub(crate) struct Commands(mpsc::Sender<Job>);
+
+impl Commands {
+    /// Answers after the commit.
+    pub(crate) async fn call(&self, instance: InstanceId, command: Command) -> Reply {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.0.send(Job { instance, command, reply: Some(reply) }).await;
+        answer.await.unwrap_or_else(|_| Err(Problem::unavailable()))
+    }
+
+    /// Queues a command whose answer nobody needs. Commands take effect in the order they are queued.
+    pub(crate) async fn tell(&self, instance: InstanceId, command: Command) {
+        let _ = self.0.send(Job { instance, command, reply: None }).await;
+    }
+}
+
+pub(crate) struct Committer {
+    store: Store,
+    peers: Arc<Peers>,
+    queue: mpsc::Receiver<Job>,
+    sends: SendsUnderWay,
+    /// Our own jobs for the next batch. They bypass the queue, which only this task can drain.
+    next: Vec<Job>,
+    /// Reports that failed to commit and that nobody will repeat.
+    retries: Vec<Job>,
+    retry_at: Instant,
+}
+
+/// Jobs by instance, in the order in which instances are locked.
+type Batch = BTreeMap<InstanceId, Vec<Job>>;
+
+enum Failure {
+    /// Nothing was written, and one of the jobs may be the cause.
+    InBatch(Error),
+    /// The database is away, or the commit may have happened after all.
+    Outside(Error),
+}
+
+impl Committer {
+    pub(crate) fn new(store: Store, peers: Arc<Peers>) -> (Commands, Self) {
+        let (sender, queue) = mpsc::channel(QUEUE);
+        let (next, retries, retry_at) = (Vec::new(), Vec::new(), Instant::now());
+        (
+            Commands(sender),
+            Self { store, peers, queue, sends: SendsUnderWay::default(), next, retries, retry_at },
+        )
+    }
+
+    pub(crate) fn disconnect(&mut self, sockets: Vec<(InstanceId, DaemonId, Socket)>) {
+        self.next.extend(sockets.into_iter().map(|(instance, daemon, socket)| Job {
+            instance,
+            command: Command::Daemon { daemon, socket, report: DaemonReport::Disconnected },
+            reply: None,
+        }));
+    }
+
+    pub(crate) async fn run(mut self, stop: &CancellationToken) {
+        while let Some(jobs) = self.gather(stop).await {
+            let mut pending = vec![jobs];
+            while let Some(mut jobs) = pending.pop() {
+                let mut batch = Batch::new();
+                jobs.drain(..).for_each(|job| batch.entry(job.instance).or_default().push(job));
+                let failure = match self.commit(&batch).await {
+                    Ok(outcomes) => {
+                        self.settle(batch, outcomes);
+                        continue;
+                    }
+                    Err(failure) => failure,
+                };
+                jobs.extend(batch.into_values().flatten());
+                match failure {
+                    // Halving finds the culprit in a few steps, and keeps the order.
+                    Failure::InBatch(_) if jobs.len() > 1 => {
+                        pending.extend([jobs.split_off(jobs.len() / 2), jobs])
+                    }
+                    Failure::InBatch(error) | Failure::Outside(error) => {
+                        tracing::error!(%error, commands = jobs.len(), "cannot commit");
+                        jobs.into_iter().for_each(|job| self.give_up(job));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Waits for work, then takes all that is there. `None` once stopped and drained.
+    async fn gather(&mut self, stop: &CancellationToken) -> Option<Vec<Job>> {
+        let mut jobs = self.next.split_off(self.next.len().saturating_sub(BATCH_COMMANDS / 2));
+        if jobs.is_empty() {
+            tokio::select! {
+                biased;
+                () = sleep_until(self.retry_at), if !self.retries.is_empty() => jobs.append(&mut self.retries),
+                job = self.queue.recv() => jobs.push(job?),
+                () = stop.cancelled() => return None,
+            }
+        }
+        let mut bytes: usize = jobs.iter().map(|job| job.command.weight()).sum();
+        while jobs.len() < BATCH_COMMANDS && bytes < BATCH_BYTES {
+            let Ok(job) = self.queue.try_recv() else { break };
+            bytes += job.command.weight();
+            jobs.push(job);
+        }
+        for job in &jobs {
+            if let Command::Delivered { platform, delivery, .. } = &job.command {
+                self.sends.ended(job.instance, *platform, delivery);
+            }
+        }
+        Some(jobs)
+    }
+
+    async fn commit(&mut self, batch: &Batch) -> Result<Vec<(InstanceId, Option<Outcome>)>, Failure> {
+        let instances: Vec<_> = batch.keys().copied().collect();
+        let mut transaction = self.store.begin(&instances).await.map_err(|error| match error {
+            Error::Database(_) => Failure::Outside(error),
+            _ => Failure::InBatch(error),
+        })?;
+        self.decide(&mut transaction, batch).await.map_err(Failure::InBatch)?;
+        transaction.commit().await.map_err(Failure::Outside)
+    }
+
+    async fn decide(&mut self, transaction: &mut Transaction, batch: &Batch) -> Result<(), Error> {
+        let world = World { now: now(), ..self.peers.world() };
+        loop {
+            let mut all_decided = true;
+            for locked in transaction.locked.iter_mut().filter(|locked| locked.outcome.is_none()) {
+                let commands: Vec<_> = batch[&locked.id].iter().map(|job| &job.command).collect();
+                let sends_under_way = self.sends.count(locked.id, world.now);
+                let world = World { seed: rand::random(), sends_under_way, ..world.clone() };
+                locked.outcome = rules::decide(&locked.instance, &mut locked.rows, &world, &commands);
+                all_decided &= locked.outcome.is_some();
+            }
+            if all_decided {
+                return transaction.write(world.now).await;
+            }
+            transaction.load_missed(world.now).await?;
+        }
+    }
+
+    /// Carries out the effects, then answers.
+    fn settle(&mut self, mut batch: Batch, outcomes: Vec<(InstanceId, Option<Outcome>)>) {
+        let now = now();
+        for (instance, outcome) in outcomes {
+            let (Some(outcome), Some(jobs)) = (outcome, batch.remove(&instance)) else { continue };
+            for effect in outcome.effects {
+                match effect {
+                    Effect::Push(socket, push) => self.peers.push(&socket, push),
+                    Effect::Send { platform, callback, lease } => {
+                        if let Some(lease) = self.peers.send(instance, &platform, &callback, lease, now) {
+                            self.sends.started(instance, platform.id, callback.id.clone(), now + lease);
+                        }
+                    }
+                    Effect::Continue(timer) => {
+                        self.next.push(Job { instance, command: Command::Timer(timer), reply: None })
+                    }
+                }
+            }
+            for (reply, answer) in jobs.into_iter().map(|job| job.reply).zip(outcome.answers) {
+                reply.map(|reply| reply.send(answer));
+            }
+        }
+        // What is left was for instances that do not exist.
+        for reply in batch.into_values().flatten().filter_map(|job| job.reply) {
+            let _ = reply.send(Err(Problem::unauthorized("credential")));
+        }
+    }
+
+    /// Dropping a job tells its caller to try again. These are the jobs that have no such caller.
+    fn give_up(&mut self, job: Job) {
+        match &job.command {
+            Command::Daemon { socket, report: DaemonReport::Hello { .. }, .. } => {
+                let reason = "the hub cannot take connections now";
+                self.peers.push(socket, Push::Close { code: TRY_AGAIN_LATER, reason, after: Duration::ZERO });
+            }
+            Command::Daemon { report: DaemonReport::Disconnected, .. } | Command::Delivered { .. } => {
+                if self.retries.is_empty() {
+                    self.retry_at = Instant::now() + RETRY_AFTER;
+                }
+                self.retries.push(job);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,54 @@
+use std::str::FromStr;
+
+use agenthub_domain::command::{Change, Command};
+use agenthub_domain::credential::TokenHash;
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::json::parse;
+use agenthub_protocol::problem::Problem;
+use agenthub_rpc::control_server::Control;
+use agenthub_rpc::{Answer, ChangeRequest, Operation, refusal};
+use tonic::Request;
+
+use super::{Reply, Service};
+
+#[tonic::async_trait]
+impl Control for Service {
+    async fn change(&self, request: Request<ChangeRequest>) -> Reply<Answer> {
+        let request = request.into_inner();
+        let change = Box::new(read(&request).map_err(refusal)?);
+        self.call(
+            request.instance,
+            Command::Owner { token: TokenHash::of(&Token::new(&request.token)), change },
+        )
+        .await
+    }
+}
+
+fn read(request: &ChangeRequest) -> Result<Change, Problem> {
+    let target = request.target.as_str();
+    let new_name = || target.parse().map_err(|why| Problem::invalid("name", why));
+    // Every field of a rotation or an agent has a default, so the body may be left out.
+    let body = if request.json.is_empty() { b"{}" } else { &request.json[..] };
+    Ok(match request.operation() {
+        Operation::PutPlatform => Change::PutPlatform(new_name()?, parse(body)?),
+        Operation::RotatePlatform => Change::RotatePlatform(existing("platform", target)?, parse(body)?),
+        Operation::DeletePlatform => Change::DeletePlatform(existing("platform", target)?),
+        Operation::PutDaemon => Change::PutDaemon(new_name()?, parse(body)?),
+        Operation::RotateDaemon => Change::RotateDaemon(existing("daemon", target)?, parse(body)?),
+        Operation::DeleteDaemon => Change::DeleteDaemon(existing("daemon", target)?),
+        Operation::PutAgent => Change::PutAgent(new_name()?, parse(body)?),
+        Operation::DeleteAgent => Change::DeleteAgent(existing("agent", target)?),
+        Operation::PatchSettings => Change::PatchSettings(parse(body)?),
+        Operation::RotateOwner => Change::RotateOwner(parse(body)?),
+        Operation::CancelRun => Change::CancelRun(existing("run", target)?),
+        Operation::RetryRun => Change::RetryRun(existing("run", target)?),
+        Operation::ResendDelivery => Change::ResendDelivery(existing("undelivered callback", target)?),
+        Operation::DeleteDelivery => Change::DeleteDelivery(existing("undelivered callback", target)?),
+        Operation::Unspecified => return Err(Problem::unavailable()),
+    })
+}
+
+/// Nothing exists under a name or id that is not well formed.
+fn existing<T: FromStr>(noun: &str, target: &str) -> Result<T, Problem> {
+    target.parse().map_err(|_| Problem::not_found(noun, target))
+}

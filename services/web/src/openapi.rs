@@ -1,0 +1,48 @@
+//! The parts of the OpenAPI document that belong to no one role.
+
+use agenthub_protocol::callback::Callback;
+use agenthub_protocol::problem::Problem;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{ApiKey, ApiKeyValue, HttpAuthScheme, HttpBuilder, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "AgentHub",
+        version = "1",
+        description = "Paths are relative to the instance URL. A platform receives `Callback` documents at its \
+                       callback URL, and a daemon's socket carries `DaemonFrame` and `HubFrame`.",
+        license(name = "Apache-2.0", identifier = "Apache-2.0"),
+    ),
+    components(schemas(Problem, Callback))
+)]
+struct Common;
+
+/// Completes the roles' merged paths: credentials, and the problem document as every call's error.
+pub fn document(paths: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
+    let mut document = Common::openapi().merge_from(paths);
+    let components = document.components.get_or_insert_default();
+    for (name, format) in [("owner", "aho_…"), ("daemon", "ahd_…"), ("run", "ahr_…")] {
+        let scheme = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format(format).build();
+        components.add_security_scheme(name, SecurityScheme::Http(scheme));
+    }
+    let signature = ApiKeyValue::with_description(
+        "webhook-signature",
+        "Standard Webhooks v1, under the platform's secret",
+    );
+    components.add_security_scheme("signature", SecurityScheme::ApiKey(ApiKey::Header(signature)));
+
+    let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+    let refusal =
+        ResponseBuilder::new().description("A refusal").content("application/problem+json", problem).build();
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete]
+            .into_iter()
+            .flatten()
+        {
+            operation.responses.responses.insert("default".to_owned(), refusal.clone().into());
+        }
+    }
+    document
+}
