@@ -5,3 +5,6 @@
 
 #[allow(dead_code, unused_imports, unused_macros)]
 mod harness;
+mod cli;
+mod daemon;
+mod hub;

@@ -1,0 +1,10 @@
+//! The variables that the protocol names. None of them is config.
+
+pub const URL: &str = "AGENTHUB_URL";
+pub const OWNER_TOKEN: &str = "AGENTHUB_TOKEN";
+pub const RUN_TOKEN: &str = "AGENTHUB_RUN_TOKEN";
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}

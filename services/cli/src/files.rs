@@ -1,0 +1,42 @@
+//! Files that hold secrets or people's words, which no other user of the machine may read.
+
+use std::fs::DirBuilder;
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt as _};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use atomic_write_file::AtomicWriteFile;
+use atomic_write_file::unix::OpenOptionsExt as _;
+
+/// Replaces `path` atomically and durably, with mode 0600.
+pub fn write_private(path: &Path, contents: &str) -> Result<()> {
+    let write = || {
+        let mut file = AtomicWriteFile::options().preserve_mode(false).mode(0o600).open(path)?;
+        file.write_all(contents.as_bytes())?;
+        file.commit()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Creates `path` and its missing parents, with mode 0700.
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot create the folder {}", path.display()))
+}
+
+pub fn read(path: &Path) -> Result<String> {
+    read_if_present(path)?.with_context(|| format!("there is no file {}", path.display()))
+}
+
+/// Reads UTF-8 text, without the byte order mark that some editors put before it.
+pub fn read_if_present(path: &Path) -> Result<Option<String>> {
+    match std::fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+    }
+}

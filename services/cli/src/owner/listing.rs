@@ -1,0 +1,129 @@
+//! How the owner's commands fetch and show what a hub holds.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use agenthub_protocol::Access;
+use agenthub_protocol::limits::PAGE_ITEMS;
+use agenthub_protocol::name::{Key, Name};
+use agenthub_protocol::owner::Page;
+use agenthub_protocol::problem::Code;
+use agenthub_sdk::Error;
+use anyhow::{Result, anyhow, bail};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::output::{self, Format, remark};
+
+/// Something that can be shown alone, or as a row of a list.
+pub trait Record: Serialize {
+    /// What one is called.
+    const NOUN: &str;
+    /// The command that lists them.
+    const LIST_COMMAND: &str;
+    /// The labels of the fields that a list shows.
+    const COLUMNS: &[&str];
+
+    /// Every field, by label. An absent one is empty.
+    fn fields(&self) -> Vec<(&'static str, String)>;
+}
+
+pub fn show(record: &impl Record, format: Format) -> Result<()> {
+    let present = record.fields().into_iter().filter(|(_, value)| !value.is_empty());
+    format.print(record, output::table(present.map(|(label, value)| vec![label.to_owned(), value])))
+}
+
+pub fn removed(id: impl Display, format: Format) -> Result<()> {
+    format.print(&json!({"removed": id.to_string()}), format_args!("Removed {id}."))
+}
+
+fn is_missing(error: &Error) -> bool {
+    matches!(error, Error::Refused(problem) if problem.code == Code::NotFound)
+}
+
+/// Points to the list when the hub has no such `R`.
+pub fn or_list<R: Record>(error: Error) -> anyhow::Error {
+    if is_missing(&error) { anyhow!("{error}. See `agenthub {}`", R::LIST_COMMAND) } else { error.into() }
+}
+
+/// The API's `PUT` also replaces, which `add` must not.
+pub fn ensure_new<R: Record>(name: &Name, lookup: Result<R, Error>) -> Result<()> {
+    let noun = R::NOUN;
+    match lookup {
+        Ok(_) => bail!("the {noun} `{name}` already exists. Change it with `agenthub {noun} set {name}`"),
+        Err(error) if is_missing(&error) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Paging {
+    /// Show at most this many
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Show all of them
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    /// Go on from where an earlier list stopped
+    #[arg(long, allow_hyphen_values = true)]
+    cursor: Option<Key>,
+}
+
+impl Paging {
+    /// Calls `fetch` with a cursor and a page size until there is enough to print.
+    pub async fn list<R: Record>(
+        self,
+        format: Format,
+        fetch: impl AsyncFn(Option<Key>, Option<u32>) -> Result<Page<R>, Error>,
+    ) -> Result<()> {
+        let mut wanted = if self.all { u32::MAX } else { self.limit };
+        let mut cursor = self.cursor;
+        let mut items = Vec::new();
+        loop {
+            let page = fetch(cursor, Some(wanted.min(PAGE_ITEMS))).await?;
+            wanted = wanted.saturating_sub(page.items.len().try_into()?);
+            items.extend(page.items);
+            match page.next {
+                Some(next) if wanted > 0 => cursor = Some(next.parse()?),
+                next => return print_page(&Page { items, next }, format),
+            }
+        }
+    }
+}
+
+fn print_page<R: Record>(page: &Page<R>, format: Format) -> Result<()> {
+    if format == Format::Json {
+        return format.print(page, "");
+    }
+    if page.items.is_empty() {
+        remark(format_args!("No {} to show.", R::NOUN));
+        return Ok(());
+    }
+    let header = R::COLUMNS.iter().map(|label| label.to_uppercase()).collect();
+    output::print(output::table([header].into_iter().chain(page.items.iter().map(row))))?;
+    if let Some(next) = &page.next {
+        remark(format_args!("There are more. Add `--all`, or go on with `--cursor {next}`."));
+    }
+    Ok(())
+}
+
+fn row<R: Record>(record: &R) -> Vec<String> {
+    let mut fields: BTreeMap<_, _> = record.fields().into_iter().collect();
+    let cell = |label| fields.remove(label).filter(|value| !value.is_empty()).unwrap_or_else(|| "-".into());
+    R::COLUMNS.iter().map(cell).collect()
+}
+
+/// A list, or an `Option`, as one cell.
+pub fn joined(values: impl IntoIterator<Item: Display>) -> String {
+    values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
+}
+
+pub fn rules(rules: &BTreeMap<String, Access>) -> String {
+    joined(rules.iter().map(|(subject, access)| format!("{subject}={access}")))
+}
+
+pub fn local_time(at: impl Into<Option<Timestamp>>) -> String {
+    joined(at.into().map(|at| at.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S")))
+}

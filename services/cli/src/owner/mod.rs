@@ -1,0 +1,97 @@
+//! The owner's commands. They use only the SDK, so they manage any hub, local or hosted.
+
+mod agent;
+mod connection;
+pub mod daemon;
+mod deliveries;
+mod ledger;
+mod listing;
+mod login;
+mod options;
+mod platform;
+mod runs;
+mod settings;
+mod token;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use self::connection::Connection;
+use crate::output::Format;
+
+#[derive(Args)]
+pub struct Target {
+    /// Manage the hub that runs on this machine with this data folder
+    #[arg(long, global = true, value_name = "DIR", display_order = 99)]
+    data: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Manage the platforms that send comments and receive replies
+    Platform(Verbs<platform::Verb>),
+    /// Manage agents: who may wake them, and which comments share a history
+    Agent(Verbs<agent::Verb>),
+    /// List, inspect, cancel and retry runs
+    Runs(Options<runs::Args>),
+    /// List, resend and erase callbacks that have not arrived
+    Deliveries(Options<deliveries::Args>),
+    /// Show the hub's decisions and their reasons, newest first
+    Ledger(Options<ledger::Args>),
+    /// Show or change the instance's settings
+    Settings(Options<settings::Args>),
+    /// Manage the owner token
+    Token(Verbs<token::Verb>),
+    /// Check an owner token and save it for the other commands
+    Login(login::Args),
+    /// Forget the saved login
+    Logout,
+}
+
+#[derive(Args)]
+pub struct Verbs<V: Subcommand> {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    verb: V,
+}
+
+#[derive(Args)]
+pub struct Options<A: Args> {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    args: A,
+}
+
+pub async fn run(command: Command, format: Format) -> Result<()> {
+    match command {
+        Command::Platform(Verbs { target, verb }) => connected(target, format, verb, platform::run).await,
+        Command::Agent(Verbs { target, verb }) => connected(target, format, verb, agent::run).await,
+        Command::Token(Verbs { target, verb }) => connected(target, format, verb, token::run).await,
+        Command::Runs(Options { target, args }) => connected(target, format, args, runs::run).await,
+        Command::Deliveries(Options { target, args }) => {
+            connected(target, format, args, deliveries::run).await
+        }
+        Command::Ledger(Options { target, args }) => connected(target, format, args, ledger::run).await,
+        Command::Settings(Options { target, args }) => connected(target, format, args, settings::run).await,
+        Command::Login(args) => login::login(args, format).await,
+        Command::Logout => login::logout(format),
+    }
+}
+
+pub async fn manage_daemons(verb: daemon::Verb, target: Target, format: Format) -> Result<()> {
+    connected(target, format, verb, daemon::run).await
+}
+
+async fn connected<A>(
+    target: Target,
+    format: Format,
+    args: A,
+    command: impl AsyncFnOnce(A, &Connection, Format) -> Result<()>,
+) -> Result<()> {
+    let hub = Connection::find(target.data)?;
+    command(args, &hub, format).await.map_err(|error| hub.advise(error))
+}

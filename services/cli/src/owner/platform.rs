@@ -1,0 +1,145 @@
+//! `agenthub platform`.
+
+use agenthub_protocol::action::ActionType;
+use agenthub_protocol::name::Name;
+use agenthub_protocol::owner::{AgentPattern, NameQuery, Platform, PlatformSpec, Visibility};
+use anyhow::{Context, Result};
+use strum::VariantNames;
+use url::Url;
+
+use super::connection::Connection;
+use super::listing::{Paging, Record, ensure_new, joined, or_list, removed, rules, show};
+use super::options::{Overlap, Rules, one_of};
+use crate::output::{Format, remark};
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Connect a platform, and print its secret
+    #[command(mut_args(|arg| {
+        let is_required = ["callback", "visibility", "agents"].contains(&arg.get_id().as_str());
+        if is_required { arg.required(true) } else { arg }
+    }))]
+    Add {
+        name: Name,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Change the given fields of a platform, and keep the rest
+    Set {
+        name: Name,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// List the platforms
+    List(Paging),
+    /// Show one platform
+    Show { name: Name },
+    /// Print a new secret for a platform
+    Rotate {
+        name: Name,
+        #[command(flatten)]
+        overlap: Overlap,
+    },
+    /// Disconnect a platform
+    Remove { name: Name },
+}
+
+#[derive(clap::Args)]
+pub struct Fields {
+    /// Where the hub posts its signed callbacks
+    #[arg(long, value_name = "URL")]
+    callback: Option<Url>,
+    /// Whether strangers can comment there, which sets the default access
+    #[arg(long, value_parser = one_of::<Visibility>(Visibility::VARIANTS))]
+    visibility: Option<Visibility>,
+    /// All the agents that it can reach, or '*' for every agent
+    #[arg(long = "agent", visible_alias = "agents", value_name = "NAME,…", value_delimiter = ',')]
+    agents: Option<Vec<AgentPattern>>,
+    /// All the callbacks that it receives; a new platform gets only replies
+    #[arg(long = "action", visible_alias = "actions", value_name = "TYPE,…", value_delimiter = ',')]
+    #[arg(value_parser = one_of::<ActionType>(&["reply", "status", "activity"]))]
+    actions: Option<Vec<ActionType>>,
+    #[command(flatten)]
+    rules: Rules,
+}
+
+impl Fields {
+    fn over(self, old: Option<PlatformSpec>) -> Option<PlatformSpec> {
+        let mut spec = match old {
+            Some(old) => old,
+            None => PlatformSpec {
+                callback: self.callback.clone()?,
+                visibility: self.visibility?,
+                agents: [].into(),
+                actions: [ActionType::Reply].into(),
+                roles: [].into(),
+                users: [].into(),
+            },
+        };
+        spec.callback = self.callback.unwrap_or(spec.callback);
+        spec.visibility = self.visibility.unwrap_or(spec.visibility);
+        spec.agents = self.agents.map_or(spec.agents, FromIterator::from_iter);
+        spec.actions = self.actions.map_or(spec.actions, FromIterator::from_iter);
+        self.rules.apply(&mut spec.roles, &mut spec.users);
+        Some(spec)
+    }
+}
+
+pub async fn run(verb: Verb, hub: &Connection, format: Format) -> Result<()> {
+    let owner = &hub.owner;
+    let put = async |name: &Name, fields: Fields, old| {
+        let spec = fields.over(old).context("a new platform needs `--callback` and `--visibility`")?;
+        show(&owner.put_platform(name, &spec).await?, format)
+    };
+    match verb {
+        Verb::Add { name, fields } => {
+            ensure_new(&name, owner.platform(&name).await)?;
+            put(&name, fields, None).await?;
+            remark(format_args!(
+                "\nGive the platform the URL {} and this secret, which is not shown again.",
+                hub.url()
+            ));
+            Ok(())
+        }
+        Verb::Set { name, fields } => {
+            let old = owner.platform(&name).await.map_err(or_list::<Platform>)?;
+            put(&name, fields, Some(old.spec)).await
+        }
+        Verb::List(paging) => {
+            paging
+                .list(format, async |cursor, limit| owner.platforms(&NameQuery { cursor, limit }).await)
+                .await
+        }
+        Verb::Show { name } => show(&owner.platform(&name).await.map_err(or_list::<Platform>)?, format),
+        Verb::Rotate { name, overlap } => {
+            let rotated = owner.rotate_platform(&name, &overlap.rotation()).await;
+            show(&rotated.map_err(or_list::<Platform>)?, format)?;
+            remark(format_args!("\n{} Give the platform the new one.", overlap.fate_of("secret")));
+            Ok(())
+        }
+        Verb::Remove { name } => {
+            owner.delete_platform(&name).await.map_err(or_list::<Platform>)?;
+            removed(name, format)
+        }
+    }
+}
+
+impl Record for Platform {
+    const NOUN: &str = "platform";
+    const LIST_COMMAND: &str = "platform list";
+    const COLUMNS: &[&str] = &["name", "visibility", "agents", "actions", "callback"];
+
+    fn fields(&self) -> Vec<(&'static str, String)> {
+        vec![
+            ("name", self.name.to_string()),
+            ("callback", self.spec.callback.to_string()),
+            ("visibility", self.spec.visibility.to_string()),
+            ("agents", joined(&self.spec.agents)),
+            ("actions", joined(&self.spec.actions)),
+            ("roles", rules(&self.spec.roles)),
+            ("users", rules(&self.spec.users)),
+            ("key", self.key.clone()),
+            ("secret", joined(self.secret.as_ref().map(|secret| secret.expose()))),
+        ]
+    }
+}

@@ -1,0 +1,62 @@
+//! `agenthub settings`.
+
+use agenthub_protocol::owner::SettingsPatch;
+use anyhow::Result;
+
+use super::connection::Connection;
+use super::options::{duration, seconds};
+use crate::output::{self, Format};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Option<Verb>,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Show the settings (the default)
+    Show,
+    /// Change the given settings, and keep the rest
+    Set(Changes),
+}
+
+#[derive(clap::Args)]
+#[group(required = true)]
+struct Changes {
+    /// How many times agents may hand one piece of work on
+    #[arg(long, value_name = "N")]
+    hop_limit: Option<u32>,
+    /// How often one thread may wake agents in an hour
+    #[arg(long, value_name = "N")]
+    thread_wakes_per_hour: Option<u32>,
+    /// How long a run may wait and work before it expires
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    run_expiry: Option<u32>,
+    /// How long a daemon may be away before the thread is told
+    #[arg(long, value_name = "DURATION", value_parser = seconds)]
+    offline_notice: Option<u32>,
+}
+
+pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
+    let settings = match args.verb {
+        None | Some(Verb::Show) => hub.owner.settings().await?,
+        Some(Verb::Set(changes)) => {
+            let patch = SettingsPatch {
+                hop_limit: changes.hop_limit,
+                thread_wakes_per_hour: changes.thread_wakes_per_hour,
+                run_expiry_secs: changes.run_expiry,
+                offline_notice_secs: changes.offline_notice,
+            };
+            hub.owner.patch_settings(&patch).await?
+        }
+    };
+    let rows = [
+        ("hop-limit", settings.hop_limit.to_string()),
+        ("thread-wakes-per-hour", settings.thread_wakes_per_hour.to_string()),
+        ("run-expiry", duration(settings.run_expiry_secs)),
+        ("offline-notice", duration(settings.offline_notice_secs)),
+    ];
+    format.print(&settings, output::table(rows.map(|(name, value)| vec![name.to_owned(), value])))
+}

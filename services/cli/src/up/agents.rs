@@ -1,0 +1,59 @@
+//! Which agents `up` offers.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use agenthub_daemon::{AgentConfig, Driver};
+use agenthub_protocol::name::Name;
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::echo;
+
+/// The agent CLIs that have a driver: the program, which also names the agent, and its product.
+const KNOWN: &[(&str, &str, Driver)] = &[("claude", "Claude Code", Driver::Claude)];
+
+#[derive(Default)]
+pub struct Agents {
+    pub configs: BTreeMap<Name, AgentConfig>,
+    pub offers: Vec<Offer>,
+}
+
+/// An agent as it is presented to the owner.
+#[derive(Clone, Serialize)]
+pub struct Offer {
+    pub name: Name,
+    pub description: String,
+}
+
+impl Agents {
+    pub fn find(workspace: &Path, only_echo: bool) -> Result<Self> {
+        let mut agents = Self::default();
+        for &(program, product, driver) in KNOWN {
+            if !only_echo && which::which(program).is_ok() {
+                let description =
+                    format!("{product}. It works on a branch of its own, never in your checkout.");
+                agents.add(program, description, AgentConfig::new(driver, workspace))?;
+            }
+        }
+        if agents.offers.is_empty() {
+            let program = std::env::current_exe()?;
+            let program = program.to_str().context("the path of this program is not UTF-8")?;
+            let mut config = AgentConfig::new(Driver::Command, workspace);
+            config.command = Some(vec![program.to_owned(), echo::SUBCOMMAND.to_owned()]);
+            let mut description = "Echo agent, not an AI. It only repeats what you write.".to_owned();
+            if !only_echo {
+                description += " No agent CLI is on PATH: install Claude Code and run `agenthub up` again.";
+            }
+            agents.add("echo", description, config)?;
+        }
+        Ok(agents)
+    }
+
+    fn add(&mut self, name: &str, description: String, config: AgentConfig) -> Result<()> {
+        let name: Name = name.parse()?;
+        self.configs.insert(name.clone(), config);
+        self.offers.push(Offer { name, description });
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+//! The command line, as a person or a script uses it.
+
+mod agent_verbs;
+mod config;
+mod credentials;
+mod owner_verbs;
+mod shell;
+mod up;
+mod up_guards;
+mod up_session;

@@ -1,0 +1,144 @@
+//! `agenthub up`, with the echo agent.
+
+use std::io::ErrorKind;
+use std::net::TcpListener;
+
+use serde_json::{Value, json};
+
+use super::shell::{assert_says, json_of, mode};
+use super::up_session::{Up, command_in, git, repository, user};
+use crate::harness::{Port, Process, assert_has, required_env, run, text, until};
+
+fn exchanges(count: usize) -> Value {
+    (0..count)
+        .flat_map(|_| [json!({"kind": "comment"}), json!({"kind": "reply", "author": "echo"})])
+        .collect()
+}
+
+#[tokio::test]
+async fn a_mention_is_answered_and_a_restart_picks_up_the_same_session() {
+    let shell = user().await;
+    let shop = repository(&shell, "my shop").await;
+    let mut up = Up::start(&shell, &shop).await;
+    assert_has(&up.started, json!({"agents": ["echo"]}));
+    assert_eq!(mode(text(&up.started["state"])), 0o700);
+
+    let thread = up.post(None, "@echo **退款** <b>is</b> wrong").await;
+    let before = up.entries(thread, exchanges(1)).await;
+    assert_says(text(&before[1]["html"]), &["not an AI", "<strong>退款</strong> &lt;b&gt;is"]);
+    let quiet = up.post(None, "`@echo` wakes nobody, nor does @claude").await;
+    up.entries(quiet, json!([{"notification": {"state": "accepted", "wakes": []}}])).await;
+    up.press_ctrl_c().await;
+
+    let again = Up::start(&shell, &shop.join("src")).await;
+    assert_eq!(again.view(thread).await["entries"][1], before[1]);
+    again.stranger.bearer(&up.key).get("/api/view").await.expect(401);
+    again.post(Some(thread), "@echo again").await;
+    again.entries(thread, exchanges(2)).await;
+    let runs = json_of(&mut command_in(&shell, &shop, "runs")).await;
+    assert_has(&runs, json!({"items": [{"state": "completed"}, {"session": runs["items"][0]["session"]}]}));
+    assert_eq!(git(&shop, "status --porcelain --ignored").await, "");
+}
+
+#[tokio::test]
+async fn a_pending_callback_follows_the_page_to_new_ports() {
+    let shell = user().await;
+    let shop = repository(&shell, "shop").await;
+    let mut up = Up::start(&shell, &shop).await;
+    // Stands in for the page's old port, and holds the reply back for now.
+    let old_port = Port::reserve();
+    let divert = format!("platform set page --callback http://{}/", old_port.address());
+    run(&mut command_in(&shell, &shop, &divert)).await.success();
+    let thread = up.post(None, "@echo hello").await;
+    until("a failed try of the reply", async || {
+        json_of(&mut command_in(&shell, &shop, "deliveries")).await["items"][0]["attempts"].as_u64() > Some(0)
+    })
+    .await;
+    // Due at once when the hub starts again.
+    let next_try =
+        json_of(&mut command_in(&shell, &shop, "deliveries")).await["items"][0]["next_attempt_at"].take();
+    up.process.kill();
+    let due: jiff::Timestamp = next_try.as_str().map_or(jiff::Timestamp::MIN, |at| at.parse().unwrap());
+    until("the next try to be due", async || jiff::Timestamp::now() > due).await;
+
+    let squatter = TcpListener::bind(old_port.address()).unwrap();
+    let old_urls = [up.stranger.url(), text(&up.started["hub"])];
+    let taken = old_urls.map(|url| TcpListener::bind(url.trim_start_matches("http://")));
+    let again = Up::start(&shell, &shop).await;
+    again.entries(thread, exchanges(1)).await;
+    squatter.set_nonblocking(true).unwrap();
+    assert_eq!(squatter.accept().unwrap_err().kind(), ErrorKind::WouldBlock, "the old address was called");
+    drop(taken);
+}
+
+#[tokio::test]
+async fn a_comment_that_the_hub_did_not_take_is_sent_after_a_restart() {
+    let shell = user().await;
+    let shop = repository(&shell, "shop").await;
+    let mut up = Up::start(&shell, &shop).await;
+    run(&mut command_in(&shell, &shop, "platform rotate page --overlap 0")).await.success();
+    let thread = up.post(None, "@echo hello").await;
+    until("the refusal", async || up.view(thread).await["entries"][0]["notification"]["error"].is_string())
+        .await;
+    up.process.kill();
+
+    Up::start(&shell, &shop).await.entries(thread, exchanges(1)).await;
+}
+
+#[tokio::test]
+async fn a_queued_run_is_answered_after_a_restart() {
+    let shell = user().await;
+    let shop = repository(&shell, "shop").await;
+    let mut up = Up::start(&shell, &shop).await;
+    run(&mut command_in(&shell, &shop, "daemon set local --agent other")).await.success();
+    let thread = up.post(None, "@echo hello").await;
+    up.entries(thread, json!([{"notification": {"wakes": [{"outcome": "queued"}]}}])).await;
+    assert_has(
+        &json_of(&mut command_in(&shell, &shop, "runs")).await,
+        json!({"items": [{"state": "queued"}]}),
+    );
+    assert_eq!(up.view(thread).await["threads"][0]["progress"], json!({"echo": null}));
+    up.press_ctrl_c().await;
+
+    let again = Up::start(&shell, &shop).await;
+    again.entries(thread, exchanges(1)).await;
+    assert_eq!(again.view(thread).await["threads"][0]["progress"], json!({}));
+}
+
+#[tokio::test]
+async fn each_repository_has_one_up_of_its_own() {
+    let shell = user().await;
+    let (one, two) = (repository(&shell, "one/shop").await, repository(&shell, "two/shop").await);
+    let (first, second) = (Up::start(&shell, &one).await, Up::start(&shell, &two).await);
+    let thread = second.post(None, "@echo hello").await;
+    second.entries(thread, exchanges(1)).await;
+    assert_has(&first.view(thread).await, json!({"threads": []}));
+    assert_has(&json_of(&mut command_in(&shell, &one, "runs")).await, json!({"items": []}));
+
+    let refusal = run(&mut command_in(&shell, &one, "up")).await.failure();
+    assert_says(&refusal, &["already running", text(&first.started["page"])]);
+}
+
+#[tokio::test]
+async fn an_agent_cli_on_the_path_is_offered_unless_echo_is_asked_for() {
+    let shell = user().await;
+    let shop = repository(&shell, "shop").await;
+    let installed = required_env("AGENTHUB_TEST_CLAUDE");
+    std::os::unix::fs::symlink(installed, shell.home().join("bin/claude")).unwrap();
+    for (line, offered, absent) in
+        [("up", "@claude: Claude Code", "@echo"), ("up --echo", "not an AI", "@claude")]
+    {
+        let mut up = Process::spawn(&mut command_in(&shell, &shop, line));
+        up.line_with(offered).await;
+        assert!(!up.terminate().await.success().contains(absent));
+    }
+}
+
+#[tokio::test]
+async fn it_needs_a_repository_with_a_commit() {
+    let shell = user().await;
+    assert_says(&shell.run("up").await.failure(), &["git init"]);
+    git(shell.home(), "init").await;
+    assert_says(&shell.run("up").await.failure(), &["no commit yet"]);
+    assert_says(&run(shell.command("up").env("PATH", shell.home())).await.failure(), &["cannot run `git`"]);
+}
