@@ -1,1 +1,343 @@
+//! Every test here runs on SQLite and on Postgres. `tests/run` provides the Postgres server.
 
+use std::sync::Arc;
+
+use agenthub_domain::catalog::{DaemonId, PlatformId};
+use agenthub_domain::command::{Answer, Change, Command, Notification, Timer};
+use agenthub_domain::credential::TokenHash;
+use agenthub_domain::ledger::Head;
+use agenthub_domain::record::{
+    Delivery, Input, InstanceId, Link, Queue, Receipt, ReceiptKey, Run, Session, Thread, ThreadKey,
+};
+use agenthub_domain::rows::Front;
+use agenthub_domain::rules::{self, World};
+use agenthub_domain::time::Millis;
+use agenthub_protocol::callback::Callback;
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::id::RunId;
+use agenthub_protocol::owner::{Order, RunQuery, RunState};
+use serde_json::{from_value, json};
+
+use crate::db::Db;
+use crate::tables::Stored;
+use crate::value::values;
+use crate::{Error, Location, MasterKey, Store};
+
+const NOW: Millis = Millis(1_800_000_000_000);
+
+macro_rules! on_both_databases {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn sqlite() {
+                let folder = tempfile::tempdir().unwrap();
+                super::$test(crate::Location::Sqlite(folder.path().join("hub.db"))).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$test(super::new_postgres_database().await).await;
+            }
+        }
+    )*};
+}
+
+on_both_databases!(
+    batches_of_every_size_are_written_read_and_deleted,
+    a_dropped_transaction_leaves_nothing,
+    concurrent_transactions_on_one_instance_lose_no_update,
+    instances_do_not_see_each_other,
+    the_ledger_is_a_gapless_hash_chain,
+    a_catalog_changed_elsewhere_is_reloaded,
+    queues_give_their_oldest_runs,
+    timers_come_due,
+    only_the_right_master_key_opens_an_instance,
+    sealed_text_does_not_open_in_another_row,
+    a_database_from_a_later_version_is_refused,
+    keyed_statements_use_their_whole_key,
+);
+
+async fn new_postgres_database() -> Location {
+    let server =
+        std::env::var("AGENTHUB_TEST_POSTGRES").expect("run the tests with tests/run, which starts Postgres");
+    let name = format!("store_{}", rand::random::<u64>());
+    let admin = Db::connect(&Location::Postgres(server.clone())).await.unwrap();
+    admin.reader().await.unwrap().query(&format!("CREATE DATABASE {name}"), Vec::new()).await.unwrap();
+    admin.close().await;
+    Location::Postgres(format!("{}/{name}", server.rsplit_once('/').unwrap().0))
+}
+
+fn master_key() -> MasterKey {
+    "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=".parse().unwrap()
+}
+
+fn owner() -> TokenHash {
+    TokenHash::of(&Token::new("aho_test"))
+}
+
+/// An instance with one platform, which reaches the agent `claude`.
+#[derive(Clone)]
+struct Fixture {
+    store: Store,
+    id: InstanceId,
+    key_id: String,
+}
+
+impl Fixture {
+    async fn new(location: &Location, name: &str) -> Self {
+        let store = Store::open(location, &master_key()).await.unwrap();
+        let id = store.create_instance(name, owner()).await.unwrap();
+        let mut fixture = Self { store, id, key_id: String::new() };
+        let spec = json!({"callback": "http://example.test", "visibility": "private", "agents": ["claude"]});
+        let created =
+            fixture.change(Change::PutPlatform("tracker".parse().unwrap(), from_value(spec).unwrap())).await;
+        fixture.key_id = serde_json::to_value(created).unwrap()["key"].as_str().unwrap().to_owned();
+        fixture
+    }
+
+    async fn commit(&self, command: Command) -> Answer {
+        let mut transaction = self.store.begin(&[self.id]).await.unwrap();
+        let world = World { now: NOW, seed: rand::random(), ..World::default() };
+        while transaction.locked[0].outcome.is_none() {
+            transaction.load_missed(NOW).await.unwrap();
+            let locked = &mut transaction.locked[0];
+            locked.outcome = rules::decide(&locked.instance, &mut locked.rows, &world, &[&command]);
+        }
+        transaction.write(NOW).await.unwrap();
+        transaction.commit().await.unwrap().remove(0).1.unwrap().answers.remove(0).unwrap()
+    }
+
+    async fn change(&self, change: Change) -> Answer {
+        self.commit(Command::Owner { token: owner(), change: Box::new(change) }).await
+    }
+
+    async fn mention(&self, thread: &str) -> RunId {
+        let event = json!({"type": "comment", "thread": thread, "author": {"id": 1, "role": "member"}, "text": "@claude"});
+        let webhook_id = rand::random::<u64>().to_string().parse().unwrap();
+        let keys = self.store.keys(self.id).await.unwrap();
+        let event = Notification::new(from_value(event).unwrap(), self.key_id.clone(), webhook_id, &keys);
+        let Answer::Event(mut accepted) = self.commit(Command::Event(Box::new(event))).await else {
+            panic!()
+        };
+        accepted.wakes.remove(0).run.unwrap()
+    }
+
+    /// Writes thread rows, or deletes them.
+    async fn write_threads(
+        &self,
+        numbers: std::ops::Range<usize>,
+        row: Option<Thread>,
+    ) -> crate::Transaction {
+        let mut transaction = self.store.begin(&[self.id]).await.unwrap();
+        for key in numbers.map(thread_key) {
+            match &row {
+                Some(row) => transaction.locked[0].rows.threads.put(key, row.clone()),
+                None => transaction.locked[0].rows.threads.delete(key),
+            }
+        }
+        transaction.write(NOW).await.unwrap();
+        transaction
+    }
+
+    /// Which of the first `count` threads have a row.
+    async fn stored_threads(&self, count: usize) -> Vec<usize> {
+        let mut transaction = self.store.begin(&[self.id]).await.unwrap();
+        let found = |it: &crate::Transaction| {
+            (0..count)
+                .filter(|&number| it.locked[0].rows.threads.get(&thread_key(number)).is_some())
+                .collect::<Vec<_>>()
+        };
+        assert!(found(&transaction).is_empty());
+        transaction.load_missed(NOW).await.unwrap();
+        found(&transaction)
+    }
+
+    async fn execute(&self, sql: &str) {
+        let mut transaction = self.store.db.begin().await.unwrap();
+        transaction.query(sql, Vec::new()).await.unwrap();
+        transaction.commit().await.unwrap();
+    }
+}
+
+/// Keys that a database might be tempted to read as numbers, or to compare loosely.
+fn thread_key(number: usize) -> ThreadKey {
+    let n = number / 4;
+    let forms = [format!("{n}"), format!("0{n}"), format!("工单 '{n}' É"), format!("工单 '{n}' é")];
+    ThreadKey { platform: PlatformId(1), thread: forms[number % 4].parse().unwrap() }
+}
+
+async fn batches_of_every_size_are_written_read_and_deleted(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    // A short batch after a full one reuses its prepared statement, and must not reuse its values.
+    for size in [1, 4, 3, 128, 65, 300] {
+        it.write_threads(0..size, Some(Thread::default())).await.commit().await.unwrap();
+        assert_eq!(it.stored_threads(310).await, Vec::from_iter(0..size));
+        it.write_threads(1..size, None).await.commit().await.unwrap();
+        assert_eq!(it.stored_threads(310).await, [0]);
+    }
+}
+
+async fn a_dropped_transaction_leaves_nothing(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    drop(it.write_threads(0..3, Some(Thread::default())).await);
+    assert!(it.stored_threads(3).await.is_empty());
+}
+
+async fn concurrent_transactions_on_one_instance_lose_no_update(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    let other_process = Fixture { store: Store::open(&location, &master_key()).await.unwrap(), ..it.clone() };
+    let mut mentions = tokio::task::JoinSet::new();
+    for it in [it.clone(), other_process].into_iter().cycle().take(40) {
+        mentions.spawn(async move { it.mention("t").await });
+    }
+    let runs = mentions.join_all().await;
+    assert!(runs.iter().all(|run| *run == runs[0]));
+    assert_eq!(it.store.tenant(it.id).run(&runs[0]).await.unwrap().unwrap().inputs, 40);
+}
+
+async fn instances_do_not_see_each_other(location: Location) {
+    let (alice, bob) = (Fixture::new(&location, "alice").await, Fixture::new(&location, "bob").await);
+    let (hers, his) = (alice.mention("t").await, bob.mention("t").await);
+    let tenant = alice.store.tenant(alice.id);
+    assert!(tenant.run(&his).await.unwrap().is_none());
+    let listed = tenant.runs(&RunQuery::default(), 10).await.unwrap();
+    assert_eq!(listed.into_iter().map(|run| run.id).collect::<Vec<_>>(), [hers]);
+    assert!(
+        tenant
+            .ledger(Some(&"t".parse().unwrap()), Some(&his), None, Order::Asc, 10)
+            .await
+            .unwrap()
+            .is_empty()
+    );
+    assert!(tenant.catalog().await.unwrap().platform_by_key(&bob.key_id, NOW).is_none());
+
+    alice.write_threads(0..4, Some(Thread::default())).await.commit().await.unwrap();
+    bob.write_threads(0..2, None).await.commit().await.unwrap();
+    assert_eq!((alice.stored_threads(4).await.len(), bob.stored_threads(4).await.len()), (4, 0));
+}
+
+async fn the_ledger_is_a_gapless_hash_chain(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    it.mention("t1").await;
+    it.mention("t2").await;
+    let tenant = it.store.tenant(it.id);
+    let entries = tenant.ledger(None, None, None, Order::Asc, 100).await.unwrap();
+    let kinds: Vec<_> = entries.iter().map(|entry| entry.decision.kind.as_str()).collect();
+    assert_eq!(kinds, ["agent.created", "platform.created", "wake.queued", "wake.queued"]);
+    let mut head = Head::default();
+    for entry in &entries {
+        head.append(&entry.decision);
+        assert_eq!((entry.seq, &entry.hash), (head.seq, &hex::encode(&head.hash)));
+    }
+    assert_eq!(it.store.begin(&[it.id]).await.unwrap().locked[0].instance.ledger, head);
+    assert_eq!(tenant.ledger(None, None, Some(4), Order::Desc, 1).await.unwrap(), entries[2..3]);
+}
+
+async fn a_catalog_changed_elsewhere_is_reloaded(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    let elsewhere = Store::open(&location, &master_key()).await.unwrap().tenant(it.id);
+    assert_eq!(elsewhere.catalog().await.unwrap().platforms().len(), 1);
+    it.change(Change::DeletePlatform("tracker".parse().unwrap())).await;
+    assert_eq!(elsewhere.catalog().await.unwrap().platforms().len(), 0);
+}
+
+async fn queues_give_their_oldest_runs(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    let mut runs = Vec::new();
+    for thread in 0..6 {
+        runs.push(it.mention(&thread.to_string()).await);
+    }
+    runs.sort();
+    it.change(Change::CancelRun(runs.remove(0))).await;
+
+    let front = |limit, daemon| Front { line: Queue { agent: "claude".parse().unwrap(), daemon }, limit };
+    let fronts = [front(4, None), front(8, None), front(4, Some(DaemonId(7)))];
+    let mut transaction = it.store.begin(&[it.id]).await.unwrap();
+    let read =
+        |it: &crate::Transaction| fronts.each_ref().map(|front| it.locked[0].rows.queued.get(front).cloned());
+    read(&transaction);
+    transaction.load_missed(NOW).await.unwrap();
+    assert_eq!(read(&transaction), [Some(runs[..4].to_vec()), Some(runs), None]);
+}
+
+async fn timers_come_due(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    let run = it.mention("t").await;
+    let due = async |secs| it.store.due_timers(NOW.plus_secs(secs), 10).await.unwrap();
+    assert!(due(29).await.is_empty());
+    assert!(
+        matches!(&due(30).await[..], [(instance, Timer::ReviewRun(id))] if (instance, id) == (&it.id, &run))
+    );
+
+    it.change(Change::DeleteAgent("claude".parse().unwrap())).await;
+    let (_, nudged) = due(0).await.remove(0);
+    it.commit(Command::Timer(nudged)).await;
+    assert_eq!(it.store.tenant(it.id).run(&run).await.unwrap().unwrap().state, RunState::Cancelled);
+    assert!(
+        matches!(&due(0).await[..], [(_, Timer::SendDue(_))]),
+        "the notice is due, and the run no longer"
+    );
+}
+
+async fn only_the_right_master_key_opens_an_instance(location: Location) {
+    let id = Fixture::new(&location, "a").await.id;
+    let wrong = Store::open(&location, &MasterKey::generate()).await.unwrap();
+    assert!(matches!(wrong.keys(id).await, Err(Error::WrongMasterKey)));
+    let right = Store::open(&location, &master_key()).await.unwrap();
+    assert_eq!(right.instance_named("a").await.unwrap(), Some(id));
+    assert!(right.keys(id).await.is_ok());
+}
+
+async fn sealed_text_does_not_open_in_another_row(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    let (first, second) = (it.mention("t1").await, it.mention("t2").await);
+    it.execute(&format!("UPDATE inputs SET doc = (SELECT doc FROM inputs WHERE run = '{first}')")).await;
+    for (run, opens) in [(first, true), (second, false)] {
+        let key = it.store.tenant(it.id).run(&run).await.unwrap().unwrap().input_keys().next().unwrap();
+        let mut transaction = it.store.begin(&[it.id]).await.unwrap();
+        transaction.locked[0].rows.inputs.get(&key);
+        assert_eq!(transaction.load_missed(NOW).await.is_ok(), opens);
+    }
+}
+
+async fn a_database_from_a_later_version_is_refused(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    let later = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
+        SELECT 9999, description, success, checksum, 0 FROM _sqlx_migrations WHERE version = 1";
+    it.execute(later).await;
+    assert!(matches!(Store::open(&location, &master_key()).await, Err(Error::Migrate(_))));
+}
+
+/// A statement that narrows by instance alone works, and gets slower with every row.
+async fn keyed_statements_use_their_whole_key(location: Location) {
+    async fn check<R: Stored>(store: &Store, key: &R::Key) {
+        let is_sqlite = matches!(store.db, Db::Sqlite { .. });
+        let explain = if is_sqlite { "EXPLAIN QUERY PLAN" } else { "EXPLAIN" };
+        for (sql, prefix) in [(R::select(), values![0_i64, 1_i64]), (R::delete(), values![1_i64])] {
+            for count in [1, 8] {
+                let rows = vec![[prefix.clone(), R::key(key)].concat(); count];
+                let plan =
+                    store.db.reader().await.unwrap().batch(&format!("{explain} {sql}"), rows).await.unwrap();
+                let plan: Vec<String> =
+                    plan.iter().map(|row| row.get(if is_sqlite { 3 } else { 0 }).unwrap()).collect();
+                let is_whole_lookup = |line: &String| {
+                    (line.contains("SEARCH") || line.contains("Index Cond"))
+                        && R::KEY.iter().all(|key| line.contains(key))
+                };
+                assert!(plan.iter().any(is_whole_lookup), "{sql}: {plan:#?}");
+            }
+        }
+    }
+
+    let it = Fixture::new(&location, "a").await;
+    let run = it.store.tenant(it.id).run(&it.mention("t").await).await.unwrap().unwrap();
+    let (thread, delivery) = (run.place.thread_key(), "dlv_1".parse().unwrap());
+    check::<Thread>(&it.store, &thread).await;
+    check::<Receipt>(&it.store, &ReceiptKey::in_thread(&thread, "comment", 1)).await;
+    check::<Session>(&it.store, &run.session_key()).await;
+    check::<Run>(&it.store, &run.id).await;
+    check::<Arc<Input>>(&it.store, &run.input_keys().next().unwrap()).await;
+    check::<Link>(&it.store, &DaemonId(1)).await;
+    check::<Delivery>(&it.store, &delivery).await;
+    check::<Arc<Callback>>(&it.store, &delivery).await;
+}
