@@ -161,6 +161,11 @@ impl Link {
         assert!(self.unread.iter().all(|frame| frame["type"] != "run"), "offered: {:?}", self.unread);
     }
 
+    /// Skips WebSocket messages up to one that is `wanted`.
+    pub async fn message_where(&mut self, wanted: impl Fn(&Message) -> bool) {
+        within("a message", async { while !wanted(&self.socket.next().await.unwrap().unwrap()) {} }).await;
+    }
+
     /// Says goodbye.
     pub async fn close(&mut self) {
         self.try_send(Message::Close(None)).await.unwrap();

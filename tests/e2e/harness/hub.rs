@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use super::http::{Answer, Client};
 use super::pattern::{has, text};
 use super::platform::Platform;
 use super::port::Port;
-use super::process::{Finished, Process, agenthub_bin, isolated};
+use super::process::{Finished, Process, agenthub_bin, isolated, run};
 use super::wait::{eventually, until};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,6 +110,18 @@ impl Hub {
     pub async fn crash_and_restart(&mut self) {
         self.kill();
         self.start_again().await;
+    }
+
+    /// `kill -9`, then start again with the clock this far ahead of the real one.
+    pub async fn restart_later(&mut self, ahead: Duration) {
+        // Only its library: the program would stand between us and the hub's process.
+        let library = run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).await;
+        self.env.extend([
+            ("LD_PRELOAD".to_owned(), library.success().trim().to_owned()),
+            ("FAKETIME".to_owned(), format!("+{}", ahead.as_secs())),
+            ("FAKETIME_DONT_FAKE_MONOTONIC".to_owned(), "1".to_owned()),
+        ]);
+        self.crash_and_restart().await;
     }
 
     /// SIGTERM.

@@ -91,6 +91,21 @@ async fn a_bad_action_is_refused_by_name() {
 }
 
 #[tokio::test]
+async fn an_agent_in_a_loop_gets_429_and_can_still_finish() {
+    let mut stage = Stage::new(Backend::Sqlite).await;
+    stage.tracker.hang();
+    let run = stage.start_run("t").await;
+    let act = || stage.hub.act(&run, json!({"type": "status", "value": "busy"}));
+    for _ in 0..20 {
+        join_all((0..50).map(|_| async { act().await.expect(202) })).await;
+    }
+    let refusal = act().await;
+    assert!(refusal.headers.contains_key("retry-after"), "{refusal:?}");
+    refusal.problem(429, "rate_limited");
+    stage.link.complete(&run, "Done.").await;
+}
+
+#[tokio::test]
 async fn every_kind_of_activity_reaches_the_platform() {
     let mut stage = Stage::new(Backend::Sqlite).await;
     let run = stage.start_run("t").await;

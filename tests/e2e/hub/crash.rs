@@ -71,7 +71,7 @@ async fn killed_before_the_offer_arrived(backend: Backend) {
     let id = stage.tracker.wake(&mention("t")).await;
     stage.hub.run_in_state(&id, "running").await;
     stage.hub.crash_and_restart().await;
-    assert_has(&stage.hub.owner().get("/v1/daemons/laptop").await.expect(200), json!({"online": false}));
+    stage.hub.daemon_online("laptop", false).await;
 
     let mut link = stage.laptop.connect().await;
     let run = link.next_run().await;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::stage::Stage;
-use crate::harness::{Backend, assert_has, mention, on_every_backend};
+use crate::harness::{Backend, assert_has, mention, on_every_backend, until};
 
 on_every_backend!(
     deleting_a_daemon_fails_its_runs_and_frees_its_sessions,
@@ -45,7 +45,8 @@ async fn deleting_a_platform_stops_its_runs_and_callbacks(backend: Backend) {
     stage.link.frame(json!({"type": "cancel", "run": held["run"]})).await;
     stage.hub.act(&held, json!({"type": "reply", "text": "Hi."})).await.problem(401, "unauthorized");
     stage.link.finish(&held, json!({"outcome": "cancelled"})).await;
-    assert_has(&stage.hub.owner().list("/v1/deliveries").await.into(), json!([]));
+    until("its callbacks to be erased", async || stage.hub.owner().list("/v1/deliveries").await.is_empty())
+        .await;
 
     let namesake = stage.hub.platform("tracker", json!({})).await;
     stage.tracker.send(&mention("t")).await.expect(401);
@@ -60,9 +61,10 @@ async fn deleting_a_platform_stops_its_runs_and_callbacks(backend: Backend) {
 async fn deleting_an_agent_ends_its_runs(backend: Backend) {
     let mut stage = Stage::new(backend).await;
     let held = stage.start_run("t").await;
-    stage.tracker.wake(&mention("t")).await;
+    let waiting = stage.tracker.wake(&mention("t")).await;
 
     stage.hub.owner().delete("/v1/agents/claude").await.expect(204);
+    stage.hub.run_in_state(&waiting, "cancelled").await;
     stage.link.frame(json!({"type": "cancel", "run": held["run"]})).await;
     assert_has(&stage.replies("t").await, json!([{"notice": "cancelled"}, {"notice": "cancelled"}]));
     assert_has(&stage.tracker.notify(&mention("t")).await, json!({"wakes": []}));

@@ -1,6 +1,7 @@
 //! Offers, slots, attempts and connections.
 
 use serde_json::json;
+use tokio_tungstenite::tungstenite::Message;
 
 use super::stage::Stage;
 use crate::harness::{Backend, Hub, assert_has, attempt_of, comment, mention, on_every_backend, with};
@@ -178,6 +179,15 @@ async fn a_daemon_cannot_touch_the_runs_of_another(backend: Backend) {
     stage.link.complete(&run, "Done.").await;
     stage.hub.drained().await;
     assert_has(&stage.tracker.callbacks(json!({})).into(), json!([{"text": "Done."}]));
+}
+
+#[tokio::test]
+async fn the_hub_answers_pings_and_sends_its_own() {
+    let mut stage = Stage::new(Backend::Sqlite).await;
+    stage.link.try_send(Message::Ping("there?".into())).await.unwrap();
+    stage.link.message_where(|message| *message == Message::Pong("there?".into())).await;
+    stage.link.message_where(Message::is_ping).await;
+    stage.cycle("t", "Done.").await;
 }
 
 async fn a_newer_connection_replaces_the_older(backend: Backend) {

@@ -7,6 +7,7 @@ mod courier;
 mod crash;
 mod credentials;
 mod cycle;
+mod days_later;
 mod deletion;
 mod dispatch;
 mod duplicates;

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::stage::Stage;
-use crate::harness::{Backend, Hub, assert_has, comment, mention, on_every_backend, unique};
+use crate::harness::{Backend, Hub, assert_has, attempt_of, comment, mention, on_every_backend, unique};
 
-on_every_backend!(a_thread_is_told_once_an_outage, a_blip_or_a_busy_daemon_is_not_an_outage);
+on_every_backend!(a_thread_is_told_once_an_outage, a_blip_a_restart_or_a_busy_daemon_is_not_an_outage);
 
 /// Waits until a notice that was due by now would have come, by waiting for one that is due later.
 async fn outwait_notices(hub: &Hub) {
@@ -40,19 +40,24 @@ async fn a_thread_is_told_once_an_outage(backend: Backend) {
     stage.tracker.wait_for_tries(json!({"notice": "offline", "thread": "waiting"}), 2).await;
     let told = json!([{"notice": "offline"}, {"text": "Back."}, {"notice": "offline"}]);
     assert_has(&stage.replies("waiting").await, told);
+    stage.tracker.wait_for_tries(json!({"notice": "offline", "thread": "working"}), 2).await;
 }
 
-async fn a_blip_or_a_busy_daemon_is_not_an_outage(backend: Backend) {
+async fn a_blip_a_restart_or_a_busy_daemon_is_not_an_outage(backend: Backend) {
     let mut stage = Stage::new(backend).await;
-    stage.hub.settings(json!({"offline_notice_secs": 3})).await;
+    stage.hub.settings(json!({"offline_notice_secs": 4})).await;
+    stage.link = stage.laptop.connect_with(json!({"slots": 1})).await;
     let working = stage.start_run("working").await;
-    stage.disconnect().await;
-    // More than its four slots, so that some stay queued.
-    for thread in ["a", "b", "c", "d", "working"] {
-        stage.tracker.wake(&mention(thread)).await;
-    }
-    stage.link = stage.laptop.connect_holding(&[&working]).await;
+    stage.tracker.wake(&mention("waiting for the slot")).await;
+    let hello = json!({"slots": 1, "running": [attempt_of(&working)]});
 
+    stage.disconnect().await;
+    stage.link = stage.laptop.connect_with(hello.clone()).await;
+    outwait_notices(&stage.hub).await;
+
+    // The runs are older than the delay by now, but the outage is not.
+    stage.hub.crash_and_restart().await;
+    stage.link = stage.laptop.connect_with(hello).await;
     outwait_notices(&stage.hub).await;
     assert_has(&stage.tracker.callbacks(json!({})).into(), json!([]));
 }
