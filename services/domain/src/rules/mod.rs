@@ -86,11 +86,14 @@ pub enum Nudge {
 pub fn decide(instance: &Instance, rows: &mut Rows, world: &World, commands: &[&Command]) -> Option<Outcome> {
     rows.forget_changes();
     let mut rng = StdRng::from_seed(world.seed);
+    // Several transactions fit in a millisecond, and the ledger's length puts them in order.
+    let within_millisecond =
+        u128::from(instance.ledger.seq as u32) << 48 | u128::from(rng.random::<u64>() >> 17);
     let mut pass = Pass {
         keys: &instance.keys,
         catalog: instance.catalog.clone(),
         ledger_seq: instance.ledger.seq,
-        last_id: Ulid::from_parts(world.now.0.cast_unsigned(), rng.random::<u128>() >> 49),
+        last_id: Ulid::from_parts(world.now.0.cast_unsigned(), within_millisecond),
         now: world.now,
         rng,
         rows,

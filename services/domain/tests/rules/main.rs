@@ -1,0 +1,8 @@
+//! The rules against a database in memory and a clock that the test moves, which reaches what a
+//! running hub cannot be made to show in seconds: days passing, and thousands of interleavings.
+
+#![allow(clippy::unwrap_used)]
+
+mod interleavings;
+mod over_time;
+mod simulator;

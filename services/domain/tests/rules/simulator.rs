@@ -1,0 +1,249 @@
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agenthub_domain::catalog::{Catalog, DaemonId, Entry};
+use agenthub_domain::command::{Answer, Change, Command, DaemonReport, Notification, Timer};
+use agenthub_domain::credential::{Rotating, TokenHash};
+use agenthub_domain::effect::{Effect, Push};
+use agenthub_domain::keys::Keys;
+use agenthub_domain::ledger::Head;
+use agenthub_domain::record::*;
+use agenthub_domain::retry::Failure;
+use agenthub_domain::rows::{Rows, Table};
+use agenthub_domain::rules::{Instance, Nudge, World, decide};
+use agenthub_domain::time::Millis;
+use agenthub_protocol::callback::Callback;
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::frame::{Assignment, Attempt, Hello};
+use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::problem::Problem;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::{from_value, json, to_value};
+
+const GATEWAY: &str = "gateway";
+
+#[derive(Default)]
+pub struct Database {
+    threads: HashMap<ThreadKey, Thread>,
+    receipts: HashMap<ReceiptKey, Receipt>,
+    pub sessions: HashMap<SessionKey, Session>,
+    pub runs: HashMap<RunId, Run>,
+    pub inputs: HashMap<InputKey, Arc<Input>>,
+    pub links: HashMap<DaemonId, Link>,
+    pub deliveries: HashMap<DeliveryId, Delivery>,
+    pub callbacks: HashMap<DeliveryId, Arc<Callback>>,
+}
+
+macro_rules! each_table {
+    ($function:ident, $database:expr, $rows:expr) => {
+        each_table!($function, $database, $rows, threads receipts sessions runs inputs links deliveries callbacks)
+    };
+    ($function:ident, $database:expr, $rows:expr, $($table:ident)*) => {
+        $($function(&mut $database.$table, &mut $rows.$table);)*
+    };
+}
+
+fn load<K: Clone + Eq + Hash, V: Clone>(stored: &mut HashMap<K, V>, table: &mut Table<K, V>) {
+    for key in table.take_missed() {
+        if let Some(row) = stored.get(&key) {
+            table.loaded(key, row.clone());
+        }
+    }
+}
+
+fn write<K: Clone + Eq + Hash, V: Clone>(stored: &mut HashMap<K, V>, table: &mut Table<K, V>) {
+    for (key, row) in table.changes() {
+        match row {
+            Some(row) => stored.insert(key.clone(), row.clone()),
+            None => stored.remove(key),
+        };
+    }
+}
+
+/// An instance with one platform, and daemons that all serve `claude`.
+pub struct Simulator {
+    pub now: Millis,
+    pub database: Database,
+    /// Effects since the test last took them.
+    pub pushes: Vec<(u64, Push)>,
+    pub sends: Vec<(Arc<Callback>, u32)>,
+    instance: Instance,
+    key_id: String,
+    daemons: Vec<(DaemonId, TokenHash)>,
+    rng: StdRng,
+}
+
+impl Simulator {
+    pub fn new(daemons: usize) -> Self {
+        let mut catalog = Catalog::default();
+        catalog.put(Entry::Owner(Rotating::new(owner())));
+        let mut it = Self {
+            now: Millis(1_800_000_000_000),
+            database: Database::default(),
+            pushes: Vec::new(),
+            sends: Vec::new(),
+            instance: Instance {
+                keys: Arc::new(Keys::new(b"key")),
+                catalog: Arc::new(catalog),
+                ledger: Head::default(),
+            },
+            key_id: String::new(),
+            daemons: Vec::new(),
+            rng: StdRng::seed_from_u64(0),
+        };
+        let spec = json!({"callback": "http://example.test", "visibility": "private", "agents": ["claude"]});
+        let platform =
+            it.one(change(Change::PutPlatform("tracker".parse().unwrap(), from_value(spec).unwrap())));
+        it.key_id = to_value(platform.unwrap()).unwrap()["key"].as_str().unwrap().to_owned();
+        for name in (0..daemons).map(|number| format!("laptop-{number}")) {
+            it.one(change(Change::PutDaemon(
+                name.parse().unwrap(),
+                from_value(json!({"agents": ["claude"]})).unwrap(),
+            )))
+            .unwrap();
+            let daemon = &it.instance.catalog.daemons()[name.as_str()];
+            it.daemons.push((daemon.id, daemon.tokens.current().clone()));
+        }
+        it
+    }
+
+    pub fn one(&mut self, command: Command) -> Result<Answer, Problem> {
+        self.commit(vec![command]).remove(0)
+    }
+
+    pub fn commit(&mut self, commands: Vec<Command>) -> Vec<Result<Answer, Problem>> {
+        let world = World {
+            now: self.now,
+            seed: self.rng.random(),
+            gateways: Arc::new([GATEWAY.into()].into()),
+            sends_per_platform: 4,
+            send_lease: Duration::from_secs(20),
+            ..World::default()
+        };
+        let mut rows = Rows::default();
+        let outcome = loop {
+            if let Some(outcome) = decide(&self.instance, &mut rows, &world, &Vec::from_iter(&commands)) {
+                break outcome;
+            }
+            self.load_fronts(&mut rows);
+            each_table!(load, self.database, rows);
+        };
+        each_table!(write, self.database, rows);
+        self.instance.catalog = outcome.catalog;
+        self.instance.ledger.seq += outcome.decisions.len() as i64;
+        outcome.nudges.iter().for_each(|nudge| self.nudge(nudge));
+        let mut left_over = Vec::new();
+        for effect in outcome.effects {
+            match effect {
+                Effect::Push(socket, push) => self.pushes.push((socket.number, push)),
+                Effect::Send { callback, lease, .. } => self.sends.push((callback, lease.unwrap())),
+                Effect::Continue(timer) => left_over.push(Command::Timer(timer)),
+            }
+        }
+        if !left_over.is_empty() {
+            self.commit(left_over);
+        }
+        outcome.answers
+    }
+
+    fn load_fronts(&self, rows: &mut Rows) {
+        fn first<T: Ord>(ids: impl Iterator<Item = T>, limit: usize) -> Vec<T> {
+            std::collections::BTreeSet::from_iter(ids).into_iter().take(limit).collect()
+        }
+        for front in rows.queued.take_missed() {
+            let queued = self.database.runs.values().filter(|run| run.queue.as_ref() == Some(&front.line));
+            rows.queued.loaded(front.clone(), first(queued.map(|run| run.id.clone()), front.limit));
+        }
+        for front in rows.due.take_missed() {
+            let due = self
+                .database
+                .deliveries
+                .values()
+                .filter(|it| it.stage.send_at().is_some_and(|at| at <= self.now));
+            rows.due.loaded(front.clone(), first(due.map(|it| it.id.clone()), front.limit));
+        }
+    }
+
+    fn nudge(&mut self, nudge: &Nudge) {
+        for run in self.database.runs.values_mut() {
+            match nudge {
+                Nudge::Queue(queue, at) if run.queue.as_ref() == Some(queue) => {
+                    run.due_at = run.due_at.min(Some(*at))
+                }
+                Nudge::OpenRuns if run.ended_at.is_none() => run.due_at = Some(self.now),
+                _ => {}
+            }
+        }
+    }
+
+    /// Moves the clock, and fires the timers that are then due.
+    pub fn wait(&mut self, duration: Duration) {
+        self.now = self.now + duration;
+        let is_due = |at: Option<Millis>| at.is_some_and(|at| at <= self.now);
+        let mut runs: Vec<_> =
+            self.database.runs.values().filter(|run| is_due(run.due_at)).map(|run| run.id.clone()).collect();
+        runs.sort();
+        let dead = self.database.deliveries.values().filter(|it| is_due(it.stage.erase_at()));
+        let timers = (runs.into_iter().map(Timer::ReviewRun))
+            .chain(dead.map(|it| Timer::EraseDeadLetter(it.id.clone())))
+            .chain(self.instance.catalog.platforms().values().map(|platform| Timer::SendDue(platform.id)));
+        self.commit(timers.map(Command::Timer).collect());
+    }
+
+    pub fn mention(&self, thread: usize, comment: usize) -> Command {
+        let author = json!({"id": 1, "role": "member"});
+        let event =
+            json!({"type": "comment", "id": comment, "thread": thread, "author": author, "text": "@claude"});
+        let (key_id, webhook_id) = (self.key_id.clone(), "m".parse().unwrap());
+        Command::Event(Box::new(Notification::new(
+            from_value(event).unwrap(),
+            key_id,
+            webhook_id,
+            &self.instance.keys,
+        )))
+    }
+
+    pub fn report(&self, daemon: usize, socket: u64, report: DaemonReport) -> Command {
+        Command::Daemon {
+            daemon: self.daemons[daemon].0,
+            socket: Socket { gateway: GATEWAY.into(), number: socket },
+            report,
+        }
+    }
+
+    pub fn hello(&self, daemon: usize, socket: u64, running: Vec<Attempt>) -> Command {
+        let hello = Hello { protocol: 1, agents: vec!["claude".parse().unwrap()], slots: 2, running };
+        self.report(daemon, socket, DaemonReport::Hello { token: self.daemons[daemon].1.clone(), hello })
+    }
+
+    pub fn delivered(&self, (callback, lease): &(Arc<Callback>, u32), failure: Option<Failure>) -> Command {
+        let platform = self.instance.catalog.platforms()["tracker"].id;
+        Command::Delivered {
+            platform,
+            delivery: callback.id.clone(),
+            lease: *lease,
+            result: failure.map_or(Ok(()), Err),
+        }
+    }
+
+    pub fn take_offers(&mut self) -> Vec<Assignment> {
+        let offer =
+            |(_, push)| if let Push::Offer { assignment, .. } = push { Some(*assignment) } else { None };
+        self.pushes.drain(..).filter_map(offer).collect()
+    }
+}
+
+fn owner() -> TokenHash {
+    TokenHash::of(&Token::new("aho_test"))
+}
+
+pub fn change(change: Change) -> Command {
+    Command::Owner { token: owner(), change: Box::new(change) }
+}
+
+pub fn failure(rejected: bool) -> Option<Failure> {
+    Some(Failure { reason: "test".to_owned(), rejected, retry_after: None })
+}
