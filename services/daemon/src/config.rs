@@ -56,7 +56,7 @@ impl TryFrom<String> for Driver {
             "claude" => Ok(Self::Claude),
             "command" => Ok(Self::Command),
             "codex" | "acp" => {
-                Err(format!("this version has no `{name}` driver yet; use `claude` or `command`"))
+                Err(format!("this version has no {name} driver yet; use `claude` or `command`"))
             }
             _ => Err(format!("unknown driver `{name}`; use `claude` or `command`")),
         }
@@ -138,7 +138,7 @@ mod tests {
     #[test]
     fn a_refusal_names_the_cause() {
         for (agent, cause) in [
-            (json!({"driver": "codex", "workspace": "."}), "no `codex` driver yet"),
+            (json!({"driver": "codex", "workspace": "."}), "no codex driver yet"),
             (json!({"driver": "clod", "workspace": "."}), "unknown driver `clod`"),
             (json!({"driver": "claude", "workspace": ".", "max_acess": "read"}), "max_acess"),
         ] {

@@ -12,6 +12,7 @@ use std::pin::pin;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
@@ -80,9 +81,15 @@ impl Launcher<'_> {
         self.control.unless_stopped(async {}).await?;
         let (mut group, stdin, stdout, stderr) = self.spawn(args, env).await.map_err(cannot_run)?;
         let mut tail = Vec::new();
-        let work = group.supervise(talk(stdin, stdout), keep_tail(stderr, &mut tail));
-        let ending = self.control.unless_stopped(timeout_at(self.deadline, work)).await;
-        group.end().await;
+        let work = async {
+            let mut talk = pin!(talk(stdin, stdout).fuse());
+            let exit = timeout_at(self.deadline, group.exit(&mut talk));
+            let ending = self.control.unless_stopped(exit).await;
+            // The pipes stay open, or a program that prints while it cleans up would die of SIGPIPE.
+            beside(group.end(), talk).await;
+            ending
+        };
+        let ending = beside(work, keep_tail(stderr, &mut tail)).await;
         match ending? {
             Ok(status) => Ok(Exit { status: status.map_err(cannot_run)?, stderr: tail }),
             Err(_) => {
@@ -150,25 +157,20 @@ struct Group {
 }
 
 impl Group {
-    async fn supervise(
+    async fn exit(
         &mut self,
-        talk: impl Future<Output = Then>,
-        read_stderr: impl Future<Output = ()>,
+        talk: &mut (impl Future<Output = Then> + Unpin),
     ) -> io::Result<Option<ExitStatus>> {
-        let until_exit = async {
-            let mut talk = pin!(talk);
-            tokio::select! {
-                then = &mut talk => match then {
-                    Then::AwaitExit => self.leader.wait().await.map(Some),
-                    Then::End => Ok(None),
-                },
-                status = self.leader.wait() => {
-                    let _ = timeout(LINGER, talk).await;
-                    status.map(Some)
-                }
+        tokio::select! {
+            then = &mut *talk => match then {
+                Then::AwaitExit => self.leader.wait().await.map(Some),
+                Then::End => Ok(None),
+            },
+            status = self.leader.wait() => {
+                let _ = timeout(LINGER, talk).await;
+                status.map(Some)
             }
-        };
-        beside(until_exit, read_stderr).await
+        }
     }
 
     async fn end(mut self) {

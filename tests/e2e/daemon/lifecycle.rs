@@ -10,7 +10,7 @@ const STUBBORN: &str = r#"
 [ -e work ] && echo Again. && exit
 echo half >work
 (trap '' TERM; reached deaf; await never) &
-await deaf; trap 'reached warned; exit' TERM; reached child $!; await never"#;
+await deaf; trap 'echo bye; echo bye >&2; reached warned; exit' TERM; reached child $!; await never"#;
 
 #[tokio::test]
 async fn cancelling_ends_the_whole_group_and_keeps_the_work() {
@@ -65,7 +65,7 @@ async fn a_second_daemon_is_refused_here_and_replaces_the_first_from_elsewhere()
 async fn a_mistake_in_the_config_stops_it_at_once() {
     let mut laptop = Laptop::new(String::new()).await;
     for (agent, cause) in [
-        ("driver = 'codex'", "no `codex` driver"),
+        ("driver = 'codex'", "no codex driver"),
         ("driver = 'command'\ncommand = ['./missing.sh']", "missing.sh` was not found"),
         ("driver = 'command'\ncommand = ['sh']\ntimeout = 5", "timeout"),
     ] {
