@@ -45,7 +45,8 @@ fn field_of(path: &str, why: &str) -> String {
     }
 }
 
-fn find_nul(value: &Value) -> Option<String> {
+/// The path to the first NUL in a key or a string, such as `.context[0].text`.
+pub fn find_nul(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => text.contains('\0').then(String::new),
         Value::Array(items) => {

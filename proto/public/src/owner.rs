@@ -322,5 +322,6 @@ list_query!(LedgerQuery {
     thread: Key,
     run: RunId,
     /// By `seq`; the default is `asc`.
+    #[param(inline)]
     order: Order
 });

@@ -16,8 +16,8 @@ impl Pass<'_> {
     pub(super) fn finish(&mut self, daemon: DaemonId, socket: &Socket, finish: &Finish) {
         let attempt = Attempt { run: finish.run.clone(), attempt: finish.attempt };
         if let Some(mut run) = self.held_run(daemon, &attempt).cloned() {
-            match refuse_oversize(finish) {
-                Some(refused) => self.take_result(&mut run, &refused),
+            match as_failure_if_invalid(finish) {
+                Some(failure) => self.take_result(&mut run, &failure),
                 None => self.take_result(&mut run, finish),
             }
             self.save_run(run);
@@ -94,16 +94,23 @@ impl Pass<'_> {
     }
 }
 
-/// A result past a limit becomes a failure. Refusing the frame would have it repeated for ever.
-fn refuse_oversize(finish: &Finish) -> Option<Finish> {
-    let (field, _, limit) = [
+/// An invalid result becomes a failure. Refusing the frame would have it repeated for ever.
+fn as_failure_if_invalid(finish: &Finish) -> Option<Finish> {
+    let evidence = finish.evidence.as_ref();
+    let too_long = [
         ("text", finish.text.as_ref().map(String::len), limits::REPLY_TEXT),
         ("resume", finish.resume.as_ref().map(String::len), limits::RESUME_HANDLE),
-        ("evidence", finish.evidence.as_ref().map(|evidence| json::encode(evidence).len()), limits::EVIDENCE),
+        ("evidence", evidence.map(|evidence| json::encode(evidence).len()), limits::EVIDENCE),
     ]
     .into_iter()
-    .find(|&(_, size, limit)| size > Some(limit))?;
-    let message = format!("The result's `{field}` is longer than {limit} bytes.");
+    .find(|&(_, size, limit)| size > Some(limit));
+    let message = match too_long {
+        Some((field, _, limit)) => format!("The result's `{field}` is longer than {limit} bytes."),
+        None => {
+            json::find_nul(&evidence?.clone().into_iter().collect())?;
+            "The result's `evidence` contains a NUL character.".to_owned()
+        }
+    };
     let error = Some(RunError { code: "invalid_result".to_owned(), message });
     Some(Finish { error, ..Finish::new(finish.run.clone(), finish.attempt, Outcome::Failed) })
 }

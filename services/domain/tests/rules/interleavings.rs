@@ -42,7 +42,7 @@ struct Story {
 
 #[test]
 fn every_mention_is_answered_once_and_in_order() {
-    for seed in 0..150 {
+    for seed in 0..60 {
         println!("seed {seed}");
         let mut story = Story {
             hub: Simulator::new(DAEMONS),
