@@ -69,9 +69,25 @@ fn describe(error: &figment::Error, figment: &Figment) -> String {
     }
 }
 
+/// The error's own `Display` would quote the line, which may hold a token.
+fn locate(error: &toml::de::Error, text: &str) -> String {
+    let (before, after) =
+        text.split_at_checked(error.span().map_or(0, |span| span.start)).unwrap_or_default();
+    let cause = match after.chars().next() {
+        // A pasted no-break space or curly quote looks like the right character.
+        Some(c) if !c.is_ascii() => {
+            format!("U+{:04X} (`{c}`) cannot stand here; retype it, or put it in quotes", u32::from(c))
+        }
+        _ if text.contains('\r') && !text.contains('\n') => "lines must end in LF or CRLF, not CR".to_owned(),
+        _ => error.message().replace('\n', "; "),
+    };
+    format!("line {}: not valid TOML: {cause}", 1 + before.matches('\n').count())
+}
+
 fn in_plain_words(rust_type: &str) -> &str {
     match rust_type {
         "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number, not negative and not too large",
+        positive if positive.starts_with("a nonzero u") => "a whole number, at least 1 and not too large",
         "a sequence" => "a list, such as [\"a\", \"b\"]",
         table if table.starts_with("struct ") => "a table of keys",
         other => other,
@@ -94,12 +110,7 @@ impl Layer {
     fn from_file(file: &Path) -> Result<Self> {
         let source = file.display().to_string();
         let text = files::read(file)?;
-        // The error's own `Display` would quote the line, which may hold a token.
-        let values = toml::from_str(&text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-            anyhow!("{source}, line {line}: not valid TOML: {}", error.message().replace('\n', "; "))
-        })?;
+        let values = toml::from_str(&text).map_err(|error| anyhow!("{source}, {}", locate(&error, &text)))?;
         Ok(Self { source, values })
     }
 }

@@ -44,7 +44,7 @@ enum Command {
     /// Run a hub
     Serve(commands::serve::Args),
     /// Run the daemon that drives this machine's agents, or manage a hub's daemons
-    #[command(arg_required_else_help = true, args_conflicts_with_subcommands = true)]
+    #[command(arg_required_else_help = true)]
     Daemon {
         /// Run the daemon with this TOML config file
         #[arg(long, value_name = "FILE")]
@@ -99,9 +99,13 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
     match command {
         Command::Up(args) => up::run(args, format).await,
         Command::Serve(args) => commands::serve::run(args, format).await,
-        Command::Daemon { verb: Some(verb), target, .. } => owner::manage_daemons(verb, target, format).await,
-        Command::Daemon { config: Some(file), .. } => commands::daemon::run(&file).await,
-        Command::Daemon { .. } => bail!("give `--config FILE` to run the daemon, or a verb such as `list`"),
+        Command::Daemon { config: None, verb: Some(verb), target } => {
+            owner::manage_daemons(verb, target, format).await
+        }
+        Command::Daemon { config: Some(file), verb: None, .. } => commands::daemon::run(&file).await,
+        Command::Daemon { .. } => {
+            bail!("give either `--config FILE` to run the daemon, or a verb such as `list`")
+        }
         Command::Owner(command) => owner::run(command, format).await,
         Command::Reply { text } => commands::act::reply(text, format).await,
         Command::Status { value } => commands::act::status(value, format).await,

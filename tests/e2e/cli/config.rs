@@ -44,6 +44,8 @@ async fn a_bad_file_is_refused_by_key_or_line_without_its_values() {
         ("[courier]\ntimeout_secs = 'hunter2'", "`courier.timeout_secs` must be"),
         ("database = 'postgres://me:hunter2@db'", "`database` must be a table"),
         ("[database]\nmaster_key = hunter2", "line 2"),
+        ("[database]\nmaster_key =\u{a0}'hunter2'", "U+00A0"),
+        ("[database]\rmaster_key = 'hunter2'", "not CR"),
     ] {
         shell.write("hub.toml", contents);
         let error = shell.run(SERVE).await.failure();

@@ -110,6 +110,9 @@ async fn runs_are_filtered_cancelled_retried_and_explained_by_the_ledger() {
     assert_has(&shell.json("runs").await, json!({"items": [{"id": second}, {"id": first}]}));
     assert_has(&shell.json("runs list --thread a").await, json!({"items": [{"id": first}]}));
 
+    assert_says(&shell.run("runs --json list --thread b").await.success(), &[text(&second)]);
+    assert_says(&shell.run("runs --thread a list").await.failure(), &["after `list`"]);
+
     let id = text(&first);
     assert_has(&shell.json(&format!("runs cancel {id}")).await, json!({"state": "cancelled"}));
     assert_has(&shell.json("runs --state cancelled").await, json!({"items": [{"id": first}]}));

@@ -5,21 +5,13 @@ use agenthub_protocol::owner::{Delivery, DeliveryQuery, DeliveryState};
 use anyhow::Result;
 
 use super::connection::Connection;
-use super::listing::{Paging, Record, joined, local_time, or_list, removed, show};
+use super::listing::{ListByDefault, Paging, Record, joined, local_time, or_list, removed, show};
 use crate::output::Format;
 
-#[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
-#[group(skip)]
-pub struct Args {
-    #[command(subcommand)]
-    verb: Option<Verb>,
-    #[command(flatten)]
-    filter: Filter,
-}
+pub type Args = ListByDefault<Verb, Filter>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// List the callbacks that have not arrived, oldest first (the default)
     List(Filter),
     /// Show one delivery
@@ -30,8 +22,8 @@ enum Verb {
     Remove { id: DeliveryId },
 }
 
-#[derive(clap::Args)]
-struct Filter {
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Filter {
     /// Only dead letters, which the hub no longer tries
     #[arg(long)]
     dead: bool,
@@ -41,7 +33,7 @@ struct Filter {
 
 pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
     let owner = &hub.owner;
-    match args.verb.unwrap_or(Verb::List(args.filter)) {
+    match args.verb_or(Verb::List)? {
         Verb::List(Filter { dead, paging }) => {
             let state = dead.then_some(DeliveryState::Dead);
             let fetch = async |cursor, limit| owner.deliveries(&DeliveryQuery { state, cursor, limit }).await;

@@ -9,7 +9,7 @@ use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::Page;
 use agenthub_protocol::problem::Code;
 use agenthub_sdk::Error;
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::Serialize;
@@ -58,11 +58,30 @@ pub fn ensure_new<R: Record>(name: &Name, lookup: Result<R, Error>) -> Result<()
     }
 }
 
+/// The arguments of a noun that lists when it is given no verb.
 #[derive(clap::Args)]
+pub struct ListByDefault<Verb: clap::Subcommand, Filter: clap::Args> {
+    #[command(subcommand)]
+    verb: Option<Verb>,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+impl<Verb: clap::Subcommand, Filter: clap::Args + Default + PartialEq> ListByDefault<Verb, Filter> {
+    pub fn verb_or(self, list: fn(Filter) -> Verb) -> Result<Verb> {
+        // clap's own check would also refuse `--data` and `--json` before the verb.
+        ensure!(self.verb.is_none() || self.filter == Filter::default(), "a list's options go after `list`");
+        Ok(self.verb.unwrap_or_else(|| list(self.filter)))
+    }
+}
+
+const DEFAULT_LIMIT: u32 = 50;
+
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Paging {
-    /// Show at most this many
-    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
-    limit: u32,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(help = format!("Show at most this many [default: {DEFAULT_LIMIT}]"))]
+    limit: Option<u32>,
     /// Show all of them
     #[arg(long, conflicts_with = "limit")]
     all: bool,
@@ -78,7 +97,7 @@ impl Paging {
         format: Format,
         fetch: impl AsyncFn(Option<Key>, Option<u32>) -> Result<Page<R>, Error>,
     ) -> Result<()> {
-        let mut wanted = if self.all { u32::MAX } else { self.limit };
+        let mut wanted = if self.all { u32::MAX } else { self.limit.unwrap_or(DEFAULT_LIMIT) };
         let mut cursor = self.cursor;
         let mut items = Vec::new();
         loop {

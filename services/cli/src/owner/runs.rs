@@ -8,22 +8,14 @@ use anyhow::Result;
 use strum::VariantNames;
 
 use super::connection::Connection;
-use super::listing::{Paging, Record, joined, local_time, or_list, show};
+use super::listing::{ListByDefault, Paging, Record, joined, local_time, or_list, show};
 use super::options::one_of;
 use crate::output::Format;
 
-#[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
-#[group(skip)]
-pub struct Args {
-    #[command(subcommand)]
-    verb: Option<Verb>,
-    #[command(flatten)]
-    filter: Filter,
-}
+pub type Args = ListByDefault<Verb, Filter>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// List runs, newest first (the default)
     List(Filter),
     /// Show one run
@@ -34,8 +26,8 @@ enum Verb {
     Retry { id: RunId },
 }
 
-#[derive(clap::Args)]
-struct Filter {
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Filter {
     /// Only runs in this state
     #[arg(long, value_parser = one_of::<RunState>(RunState::VARIANTS))]
     state: Option<RunState>,
@@ -51,7 +43,7 @@ struct Filter {
 
 pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
     let owner = &hub.owner;
-    let run = match args.verb.unwrap_or(Verb::List(args.filter)) {
+    let run = match args.verb_or(Verb::List)? {
         Verb::List(Filter { state, agent, thread, paging }) => {
             let query = RunQuery { state, agent, thread, ..RunQuery::default() };
             let fetch = async |cursor, limit| owner.runs(&RunQuery { cursor, limit, ..query.clone() }).await;

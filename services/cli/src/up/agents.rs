@@ -31,8 +31,7 @@ impl Agents {
         let mut agents = Self::default();
         for &(program, product, driver) in KNOWN {
             if !only_echo && which::which(program).is_ok() {
-                let description =
-                    format!("{product}. It works on a branch of its own, never in your checkout.");
+                let description = format!("{product}. It works in a git worktree, on a branch of its own.");
                 agents.add(program, description, AgentConfig::new(driver, workspace))?;
             }
         }
@@ -43,7 +42,7 @@ impl Agents {
             config.command = Some(vec![program.to_owned(), echo::SUBCOMMAND.to_owned()]);
             let mut description = "Echo agent, not an AI. It only repeats what you write.".to_owned();
             if !only_echo {
-                description += " No agent CLI is on PATH: install Claude Code and run `agenthub up` again.";
+                description += " No agent CLI is on PATH: install Claude Code and start again.";
             }
             agents.add("echo", description, config)?;
         }

@@ -13,6 +13,8 @@ use super::thread::{Content, Entry, Number, Thread};
 
 /// No callback says that a run has ended, so progress after its reply is shown only this long.
 const PROGRESS_LINGERS: SignedDuration = SignedDuration::from_secs(20);
+/// Activities are not ordered with replies, so a run's last one can come just behind its answer.
+const OVERTAKEN_WITHIN: SignedDuration = SignedDuration::from_secs(1);
 
 pub fn render(page: &Page, board: &Board, open: Option<Number>) -> Value {
     let summary = |(&number, thread): (&Number, &Thread)| {
@@ -69,9 +71,33 @@ fn progress<'a>(board: &'a Board, number: Number, thread: &'a Thread) -> BTreeMa
         thread.wakes().filter(|wake| wake.run.as_ref().is_some_and(|run| !thread.has_answer_to(run)));
     let mut working: BTreeMap<_, _> = unanswered.map(|wake| (&wake.agent, None)).collect();
     for ((_, agent), activity) in board.activities.iter().filter(|((thread, _), _)| *thread == number) {
-        if working.contains_key(agent) || Timestamp::now().duration_since(activity.at) < PROGRESS_LINGERS {
+        if working.contains_key(agent) || shows_further_work(activity, thread) {
             working.insert(agent, Some(activity.text()));
         }
     }
     working
+}
+
+fn shows_further_work(activity: &Entry, thread: &Thread) -> bool {
+    Timestamp::now().duration_since(activity.at) < PROGRESS_LINGERS
+        && thread.entries.iter().all(|entry| activity.at.duration_since(entry.at).abs() > OVERTAKEN_WITHIN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(seconds_ago: i64) -> Entry {
+        let at = Timestamp::now() - SignedDuration::from_secs(seconds_ago);
+        let callback = json!({"type": "reply", "id": "dlv_1", "thread": "t", "agent": "echo", "text": "hi"});
+        serde_json::from_value(json!({"at": at, "content": {"callback": callback}})).unwrap()
+    }
+
+    #[test]
+    fn an_activity_after_a_reply_counts_unless_it_is_old_or_was_overtaken() {
+        for (reply, activity, counts) in [(60, 0, true), (60, 30, false), (0, 0, false)] {
+            let thread = Thread { entries: vec![entry(reply)] };
+            assert_eq!(shows_further_work(&entry(activity), &thread), counts, "{reply}, {activity}");
+        }
+    }
 }
