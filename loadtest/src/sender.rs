@@ -4,7 +4,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use agenthub_protocol::event::{Accepted, Event};
+use agenthub_protocol::event::Accepted;
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::json;
 use agenthub_protocol::signature::{Secret, signed_headers};
@@ -17,6 +17,9 @@ use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Semaphore};
+
+use crate::history::Number;
+use crate::workload::Workload;
 
 /// Shorter than the hub's own idle timeout, so that no event is sent on a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,12 +40,13 @@ impl Sender {
         Ok(Self { hub, host: hub.to_string().parse()?, secrets, permits, idle: Mutex::default() })
     }
 
-    /// Sends an event as the platform with this index, and returns the run that it woke.
-    pub async fn send(&self, platform: usize, webhook_id: &str, event: &Event) -> Result<RunId> {
+    /// Sends a cycle's event, and returns the run that it woke.
+    pub async fn send(&self, workload: &Workload, number: Number) -> Result<RunId> {
         let _permit = self.permits.acquire().await?;
-        let body = Bytes::from(json::encode(event));
+        let body = Bytes::from(json::encode(&workload.event(number)?));
         let now = jiff::Timestamp::now().as_second();
-        let headers = signed_headers(&self.secrets[platform..=platform], webhook_id, now, &body)?;
+        let secret = std::slice::from_ref(&self.secrets[workload.platform(number)]);
+        let headers = signed_headers(secret, &format!("msg_{number}"), now, &body)?;
         let mut request = Request::post("/v1/events").body(Full::new(body))?;
         *request.headers_mut() = headers;
         request.headers_mut().insert(HOST, self.host.clone());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -15,6 +15,7 @@ use crate::sender::Sender;
 const IDLE_PAUSE: Duration = Duration::from_millis(5);
 /// A cycle that takes longer counts as lost.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+const MOST_IN_FLIGHT: usize = 100_000;
 
 #[derive(Clone)]
 pub struct Traffic {
@@ -68,6 +69,7 @@ impl Traffic {
         loop {
             tokio::select! {
                 Some(due) = schedule.recv() => {
+                    ensure!(cycles.len() < MOST_IN_FLIGHT, "the hub fell {MOST_IN_FLIGHT} cycles behind; lower --rate");
                     let traffic = self.clone();
                     cycles.spawn(async move { traffic.cycle(due).await });
                 }
@@ -79,9 +81,7 @@ impl Traffic {
 
     async fn cycle(&self, due: Instant) -> Result<()> {
         let (number, answered) = self.scene.history().begin(due);
-        let workload = &self.scene.workload;
-        let (webhook_id, event) = (format!("msg_{number}"), workload.event(number)?);
-        let sent = self.sender.send(workload.platform(number), &webhook_id, &event).await;
+        let sent = self.sender.send(&self.scene.workload, number).await;
         self.scene.history().accepted(number, sent.context("an event was not accepted")?);
         Ok(answered.await?)
     }

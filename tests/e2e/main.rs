@@ -3,7 +3,6 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test and its harness fail")]
 
-#[allow(dead_code, unused_imports, unused_macros)]
 mod harness;
 mod cli;
 mod daemon;

@@ -13,12 +13,12 @@ mod wait;
 
 pub use daemon::{Daemon, Link, attempt_of, finish_of};
 pub use http::{Answer, Client};
-pub use hub::{Backend, Hub, HubBuilder};
+pub use hub::{Backend, Hub};
 pub use pattern::{assert_has, has, text, with};
-pub use platform::{Platform, Received, Sender, comment, comment_by, mention};
+pub use platform::{Platform, Sender, comment, comment_by, mention};
 pub use port::Port;
-pub use process::{Finished, Process, agenthub, agenthub_bin, isolated, required_env, run};
-pub use wait::{PATIENCE, eventually, until, within};
+pub use process::{Finished, Process, agenthub, isolated, required_env, run};
+pub use wait::{eventually, until, within};
 
 /// Makes a test of each `async fn(Backend)` for every backend.
 macro_rules! on_every_backend {

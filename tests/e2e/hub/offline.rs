@@ -34,13 +34,14 @@ async fn a_thread_is_told_once_an_outage(backend: Backend) {
     assert_has(&run, json!({"run": waiting, "messages": [{}, {}]}));
     stage.link.complete(&run, "Back.").await;
 
-    // The next outage is news again.
+    // The next outage is news to a new run only, so that a flapping link cannot fill a thread.
     stage.disconnect().await;
     stage.tracker.wake(&mention("waiting")).await;
     stage.tracker.wait_for_tries(json!({"notice": "offline", "thread": "waiting"}), 2).await;
+    outwait_notices(&stage.hub).await;
     let told = json!([{"notice": "offline"}, {"text": "Back."}, {"notice": "offline"}]);
     assert_has(&stage.replies("waiting").await, told);
-    stage.tracker.wait_for_tries(json!({"notice": "offline", "thread": "working"}), 2).await;
+    assert_has(&stage.replies("working").await, json!([{"notice": "offline"}]));
 }
 
 async fn a_blip_a_restart_or_a_busy_daemon_is_not_an_outage(backend: Backend) {
