@@ -5,4 +5,4 @@ mod command;
 mod crashes;
 mod laptop;
 mod lifecycle;
-mod model;
+pub mod model;
