@@ -1,12 +1,14 @@
-//! `agenthub up`, with the echo agent.
+//! `agenthub up`, as the README starts it.
 
 use std::io::ErrorKind;
 use std::net::TcpListener;
+use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 
 use super::shell::{assert_says, json_of, mode};
 use super::up_session::{Up, command_in, git, repository, user};
+use crate::daemon::model::{Model, Step, bash};
 use crate::harness::{Port, Process, assert_has, required_env, run, text, until};
 
 fn exchanges(count: usize) -> Value {
@@ -120,18 +122,37 @@ async fn each_repository_has_one_up_of_its_own() {
 }
 
 #[tokio::test]
-async fn an_agent_cli_on_the_path_is_offered_unless_echo_is_asked_for() {
-    let shell = user().await;
+async fn claude_code_is_found_and_its_status_and_answer_are_shown() {
+    let model = Model::start().await;
+    let shell = user()
+        .await
+        .with("ANTHROPIC_BASE_URL", &model.url)
+        .with("ANTHROPIC_API_KEY", "dummy")
+        .with("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+        .with("DISABLE_AUTOUPDATER", "1");
     let shop = repository(&shell, "shop").await;
-    let installed = required_env("AGENTHUB_TEST_CLAUDE");
-    std::os::unix::fs::symlink(installed, shell.home().join("bin/claude")).unwrap();
-    for (line, offered, absent) in
-        [("up", "@claude: Claude Code", "@echo"), ("up --echo", "not an AI", "@claude")]
-    {
-        let mut up = Process::spawn(&mut command_in(&shell, &shop, line));
-        up.line_with(offered).await;
-        assert!(!up.terminate().await.success().contains(absent));
-    }
+    symlink(required_env("AGENTHUB_TEST_CLAUDE"), shell.home().join("bin/claude")).unwrap();
+    let mut up = Up::start(&shell, &shop).await;
+    assert_has(&up.started, json!({"agents": ["claude"]}));
+
+    model.will([
+        Step::Call("Write", json!({"file_path": "new.txt", "content": "12"})),
+        bash("agenthub status in_review"),
+        Step::Say("The refund is 12 now."),
+    ]);
+    let thread = up.post(None, "Order 1017 got 10 back").await;
+    up.post(Some(thread), "@claude fix it").await;
+    let entries = up
+        .entries(thread, json!([{}, {}, {"kind": "status", "text": "in_review"}, {"author": "claude"}]))
+        .await;
+    assert_says(text(&entries[3]["text"]), &["The refund is 12 now.", "agenthub/claude/thread-1"]);
+    assert_says(&model.heard(), &["Order 1017 got 10 back", "fix it"]);
+    assert_eq!(git(&shop, "status --porcelain").await, "");
+    up.press_ctrl_c().await;
+
+    let mut echo = Process::spawn(&mut command_in(&shell, &shop, "up --echo"));
+    echo.line_with("not an AI").await;
+    assert!(!echo.terminate().await.success().contains("@claude"));
 }
 
 #[tokio::test]
