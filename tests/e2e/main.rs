@@ -3,7 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test and its harness fail")]
 
-mod harness;
 mod cli;
 mod daemon;
+mod harness;
 mod hub;
