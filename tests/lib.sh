@@ -3,24 +3,34 @@
 
 # need PROGRAM PACKAGE: installs Debian's PACKAGE if PROGRAM is missing, or stops and names it.
 need() {
-  local program=$1 package=$2 as_root=()
-  have "$program" && return
-  ((EUID == 0)) || as_root=(sudo)
-  # sudo asks for a password only where somebody can type it.
-  ((EUID == 0)) || [[ -t 0 ]] || as_root+=(--non-interactive)
-  if have apt-get; then
-    echo "Installing $package, for $program." >&2
-    "${as_root[@]}" apt-get update -qq || true
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-      apt-get install -qq --no-install-recommends "$package" || true
-  fi
+  local program=$1 package=$2
+  have "$program" || install_package "$package" || true
   have "$program" && return
   echo "$program is needed and could not be installed. On Debian: sudo apt-get install $package" >&2
   exit 1
 }
 
+install_package() {
+  local as_root=()
+  have apt-get || return
+  ((EUID == 0)) || as_root=(sudo)
+  # sudo asks for a password only where somebody can type it.
+  ((EUID == 0)) || [[ -t 0 ]] || as_root+=(--non-interactive)
+  echo "Installing $1." >&2
+  "${as_root[@]}" apt-get update -qq || true
+  # Debian starts a server as it installs it, unless policy-rc.d forbids that. The tests run their own.
+  "${as_root[@]}" bash -s "$1" <<'SCRIPT'
+policy=/usr/sbin/policy-rc.d
+if [[ ! -e $policy ]]; then
+  trap 'rm -f "$policy"' EXIT
+  printf '#!/bin/sh\nexit 101\n' >"$policy" && chmod +x "$policy"
+fi
+DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1" </dev/null
+SCRIPT
+}
+
 have() {
-  command -v "$1" >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null
+  command -v "$1" >/dev/null || [[ -x /usr/sbin/$1 ]] || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null
 }
 
 target_dir() {

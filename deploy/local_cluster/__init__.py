@@ -1,0 +1,1 @@
+"""The parts of deploy/local-cluster. It needs Linux and only the standard library."""
