@@ -22,7 +22,7 @@ class Supervisor:
             hold.unlink()
 
     def start(self, services: list[Service]) -> None:
-        """Starts a stage and waits until it is ready. A death now is a mistake that a restart would repeat."""
+        """Starts services and waits until they are ready. If one dies now, a restart would not help."""
         for service in services:
             self._children.append(Child(service, self._logs / f"{service.name}.log"))
         stage = self._children[-len(services) :]

@@ -35,8 +35,8 @@ impl Database {
         }
     }
 
-    pub async fn dump(&self) -> String {
-        run(Command::new("pg_dump").arg(&self.name)).await.success()
+    pub async fn dump(&self) -> Vec<u8> {
+        run(Command::new("pg_dump").arg(&self.name)).await.success().into_bytes()
     }
 }
 
@@ -45,6 +45,15 @@ impl Drop for Database {
         // Only to save disk: the whole server is removed after the suite.
         let _ = psql(&format!("DROP DATABASE {} WITH (FORCE)", self.name)).output();
     }
+}
+
+/// Runs SQL in the database at `url`, and returns its rows, one a line.
+pub async fn sql(url: &str, statement: &str) -> String {
+    run(psql(statement).args(["--quiet", "--tuples-only", "--no-align", url]))
+        .await
+        .success()
+        .trim()
+        .to_owned()
 }
 
 /// Postgres's own programs find the server through `PGHOST` and the rest.

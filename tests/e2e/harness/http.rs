@@ -42,6 +42,11 @@ impl Client {
         Answer::to(self.request(Method::GET, path)).await
     }
 
+    /// The status of a `GET`, if there is an answer.
+    pub async fn status_of(&self, path: &str) -> Option<u16> {
+        Answer::try_to(self.request(Method::GET, path)).await.ok().map(|answer| answer.status)
+    }
+
     pub async fn delete(&self, path: &str) -> Answer {
         Answer::to(self.request(Method::DELETE, path)).await
     }

@@ -1,109 +1,100 @@
-//! One instance, served by the real binary. Scenarios reach it only through this fixture, so that
-//! they do not depend on how it is deployed.
+//! One instance and whatever serves it. Scenarios reach it only through this fixture, so that they do
+//! not depend on how it is deployed.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
-use serde_json::{Value, json};
-use tempfile::TempDir;
-
-use super::daemon::Daemon;
+use super::cluster::{Cluster, ClusterBuilder};
 use super::database::Database;
-use super::http::{Answer, Client};
-use super::pattern::{has, text};
-use super::platform::Platform;
-use super::port::Port;
-use super::process::{Finished, Process, agenthub_bin, isolated, run};
-use super::wait::{eventually, until};
+use super::environment::Environment;
+use super::instance::Instance;
+use super::process::{Finished, Process};
+use super::single::Single;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Backend {
     Sqlite,
     Postgres,
+    /// Each role in a process of its own, with Postgres, NATS and Redis, behind a proxy.
+    Cluster,
 }
 
 pub struct HubBuilder {
     backend: Backend,
-    env: BTreeMap<String, String>,
+    environment: Environment,
 }
 
 impl HubBuilder {
     /// Sets a config key, such as `courier.timeout_secs`.
-    pub fn config(self, key: &str, value: &str) -> Self {
-        self.env(&config_variable(key), value)
-    }
-
-    pub fn env(mut self, name: &str, value: &str) -> Self {
-        self.env.insert(name.to_owned(), value.to_owned());
+    pub fn config(mut self, key: &str, value: &str) -> Self {
+        self.environment.configure(key, value);
         self
     }
 
-    pub async fn start(mut self) -> Hub {
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.environment.set(name, value);
+        self
+    }
+
+    pub async fn start(self) -> Hub {
         let database = match self.backend {
             Backend::Sqlite => None,
             Backend::Postgres => Some(Database::create().await),
+            Backend::Cluster => {
+                let cluster = ClusterBuilder::new(self.environment).start().await;
+                return Hub { instance: cluster.instance("alice").await, servers: Servers::Cluster(cluster) };
+            }
         };
-        if let Some(database) = &database {
-            self = self.config("database.url", &database.url());
-        }
-        let port = Port::reserve();
-        let mut hub = Hub {
-            lives: Vec::new(),
-            anonymous: Client::new(&format!("http://{}", port.address()), []),
-            owner_token: String::new(),
-            env: self.env,
-            port,
-            database,
-            home: TempDir::new().unwrap(),
-        };
-        hub.start_again().await;
-        hub.owner_token = std::fs::read_to_string(hub.data_dir().join("owner-token")).unwrap().trim().into();
-        hub
+        let single = Single::start(self.environment, database).await;
+        Hub { instance: single.instance(), servers: Servers::Single(single) }
     }
 }
 
+/// Derefs to its [`Instance`], for talking to it.
 pub struct Hub {
-    /// Every process that has served, the current one last. The dead are kept for their logs.
-    lives: Vec<Process>,
-    anonymous: Client,
-    owner_token: String,
-    env: BTreeMap<String, String>,
-    port: Port,
-    database: Option<Database>,
-    home: TempDir,
+    instance: Instance,
+    servers: Servers,
 }
 
-/// Starting and stopping.
+enum Servers {
+    Single(Single),
+    Cluster(Cluster),
+}
+
 impl Hub {
     pub fn builder(backend: Backend) -> HubBuilder {
-        HubBuilder { backend, env: BTreeMap::new() }
+        HubBuilder { backend, environment: Environment::default() }
     }
 
     pub async fn start(backend: Backend) -> Self {
         Self::builder(backend).start().await
     }
 
-    /// The command that serves this instance.
-    pub fn command(&self) -> Command {
-        // With SIGXFSZ ignored, a write past the file size limit fails as it does on a full disk.
-        let mut command = isolated("sh", self.home.path());
-        command.args(["-c", r#"trap '' XFSZ; exec "$@""#, "sh"]).arg(agenthub_bin()).envs(&self.env);
-        command.args(["serve", "--listen", &self.port.address().to_string(), "--data"]).arg(self.data_dir());
-        command
-    }
-
     /// Starts a stopped hub, with the same data and URL.
     pub async fn start_again(&mut self) {
-        self.lives.push(Process::spawn(&mut self.command()));
-        self.process().line_with("AgentHub is listening on").await;
+        match &mut self.servers {
+            Servers::Single(single) => single.start_again().await,
+            Servers::Cluster(cluster) => cluster.start_again().await,
+        }
     }
 
-    /// `kill -9`.
+    /// Starts a stopped hub with another master key, or none, and waits for it to give up.
+    pub async fn run_with_master_key(&self, key: Option<&str>) -> Finished {
+        match &self.servers {
+            Servers::Single(single) => single.run_with_master_key(key).await,
+            Servers::Cluster(cluster) => cluster.run_with("database.master_key", key.unwrap_or("")).await,
+        }
+    }
+
+    /// `kill -9`, of everything but Postgres.
     pub fn kill(&mut self) {
-        self.process().kill();
+        match &mut self.servers {
+            Servers::Single(single) => single.process().kill(),
+            Servers::Cluster(cluster) => cluster.kill(),
+        }
     }
 
     /// `kill -9`, then start again.
@@ -114,153 +105,75 @@ impl Hub {
 
     /// `kill -9`, then start again with the clock this far ahead of the real one.
     pub async fn restart_later(&mut self, ahead: Duration) {
-        // Only its library: the program would stand between us and the hub's process.
-        let library = run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).await;
-        self.env.extend([
-            ("LD_PRELOAD".to_owned(), library.success().trim().to_owned()),
-            ("FAKETIME".to_owned(), format!("+{}", ahead.as_secs())),
-            ("FAKETIME_DONT_FAKE_MONOTONIC".to_owned(), "1".to_owned()),
-        ]);
-        self.crash_and_restart().await;
+        match &mut self.servers {
+            Servers::Single(single) => {
+                single.environment.set_clock(ahead).await;
+                self.crash_and_restart().await;
+            }
+            Servers::Cluster(cluster) => cluster.restart_later(ahead).await,
+        }
     }
 
     /// SIGTERM.
     pub async fn stop(&mut self) -> Finished {
-        self.process().terminate().await
+        match &mut self.servers {
+            Servers::Single(single) => single.process().terminate().await,
+            Servers::Cluster(cluster) => cluster.stop().await,
+        }
     }
 
     /// Makes its database fail every write, or work again.
     pub async fn set_disk_full(&mut self, full: bool) {
-        if let Some(database) = &self.database {
-            return database.set_read_only(full).await;
+        match &mut self.servers {
+            Servers::Single(single) => single.set_disk_full(full).await,
+            Servers::Cluster(cluster) => cluster.database().set_read_only(full).await,
         }
-        let normal = getrlimit(Resource::Fsize);
-        let limit = if full { Rlimit { current: Some(0), ..normal } } else { normal };
-        prlimit(Some(self.process().pid()), Resource::Fsize, limit).unwrap();
     }
 
     /// Sets a config key for the next start.
     pub fn configure(&mut self, key: &str, value: &str) {
-        self.env.insert(config_variable(key), value.to_owned());
-    }
-
-    pub fn process(&mut self) -> &mut Process {
-        self.lives.last_mut().unwrap()
-    }
-}
-
-/// What it keeps.
-impl Hub {
-    pub fn data_dir(&self) -> PathBuf {
-        self.home.path().join("data")
+        match &mut self.servers {
+            Servers::Single(single) => single.environment.configure(key, value),
+            Servers::Cluster(cluster) => cluster.configure(key, value),
+        }
     }
 
     pub fn logs(&self) -> String {
-        self.lives.iter().map(|process| process.stdout() + &process.stderr()).collect()
+        match &self.servers {
+            Servers::Single(single) => single.logs(),
+            Servers::Cluster(cluster) => cluster.logs(),
+        }
     }
 
     /// Everything that it has stored, by the name of the place.
     pub async fn stored(&self) -> BTreeMap<String, Vec<u8>> {
-        let mut places = BTreeMap::new();
-        for file in std::fs::read_dir(self.data_dir()).unwrap().map(Result::unwrap) {
-            places.insert(file.file_name().into_string().unwrap(), std::fs::read(file.path()).unwrap());
+        match &self.servers {
+            Servers::Single(single) => single.stored().await,
+            Servers::Cluster(cluster) => cluster.stored().await,
         }
-        if let Some(database) = &self.database {
-            places.insert("the Postgres dump".to_owned(), database.dump().await.into_bytes());
-        }
-        places
+    }
+
+    pub fn process(&mut self) -> &mut Process {
+        let Servers::Single(single) = &mut self.servers else { panic!("a cluster has many processes") };
+        single.process()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        let Servers::Single(single) = &self.servers else { panic!("a cluster has no data folder") };
+        single.data_dir()
     }
 }
 
-/// Talking to it.
-impl Hub {
-    pub fn url(&self) -> &str {
-        self.anonymous.url()
-    }
+impl Deref for Hub {
+    type Target = Instance;
 
-    pub fn owner_token(&self) -> &str {
-        &self.owner_token
-    }
-
-    pub fn anonymous(&self) -> &Client {
-        &self.anonymous
-    }
-
-    pub fn owner(&self) -> Client {
-        self.anonymous.bearer(&self.owner_token)
-    }
-
-    /// The client of the agent that was given the `run` frame.
-    pub fn agent(&self, run: &Value) -> Client {
-        self.anonymous.bearer(text(&run["token"]))
-    }
-
-    /// Takes an action as that agent.
-    pub async fn act(&self, run: &Value, action: Value) -> Answer {
-        self.agent(run).post("/v1/run/actions", action).await
-    }
-
-    /// Connects a private platform that reaches `claude`, unless `changes` to its spec say otherwise.
-    pub async fn platform(&self, name: &str, changes: Value) -> Platform {
-        Platform::connect(self, name, changes).await
-    }
-
-    /// Registers a daemon, which is not connected yet.
-    pub async fn daemon(&self, name: &str, agents: &[&str]) -> Daemon {
-        let created = self.owner().put(&format!("/v1/daemons/{name}"), json!({"agents": agents})).await;
-        Daemon::new(self.url(), text(&created.expect(201)["token"]), agents)
-    }
-
-    pub async fn settings(&self, patch: Value) {
-        self.owner().patch("/v1/settings", patch).await.expect(200);
-    }
-
-    pub async fn run(&self, id: &Value) -> Value {
-        self.owner().get(&format!("/v1/runs/{}", text(id))).await.expect(200)
-    }
-
-    /// Waits for a run to be in `state`.
-    pub async fn run_in_state(&self, id: &Value, state: &str) -> Value {
-        eventually(&format!("{id} to be {state}"), async || {
-            Some(self.run(id).await).filter(|run| run["state"] == state)
-        })
-        .await
-    }
-
-    /// The ledger's entries that match `pattern`, as far as they are sealed.
-    pub async fn ledger(&self, pattern: Value) -> Vec<Value> {
-        let mut entries = self.owner().list("/v1/ledger?limit=1000").await;
-        entries.retain(|entry| has(entry, &pattern));
-        entries
-    }
-
-    /// Waits for a ledger entry that matches `pattern`.
-    pub async fn ledger_entry(&self, pattern: Value) -> Value {
-        eventually(&format!("the ledger entry {pattern}"), async || self.ledger(pattern.clone()).await.pop())
-            .await
-    }
-
-    /// Waits until the hub has noticed that a daemon came or went.
-    pub async fn daemon_online(&self, name: &str, online: bool) {
-        until(&format!("{name} to have online: {online}"), async || {
-            self.owner().get(&format!("/v1/daemons/{name}")).await.expect(200)["online"] == online
-        })
-        .await;
-    }
-
-    /// Waits for the outbox to empty. After this, a callback that has not arrived was never committed.
-    pub async fn drained(&self) {
-        until("an empty outbox", async || self.owner().list("/v1/deliveries?state=pending").await.is_empty())
-            .await;
+    fn deref(&self) -> &Instance {
+        &self.instance
     }
 }
 
-impl Drop for Hub {
-    fn drop(&mut self) {
-        assert!(std::thread::panicking() || !self.logs().contains("panicked at"), "the hub panicked");
+impl Borrow<Instance> for Hub {
+    fn borrow(&self) -> &Instance {
+        self
     }
-}
-
-fn config_variable(key: &str) -> String {
-    format!("AGENTHUB__{}", key.replace('.', "__").to_uppercase())
 }

@@ -1,23 +1,33 @@
 //! The parties around a hub, as an outside client would write them: raw JSON, the official Standard
 //! Webhooks library, and none of the product's own types.
 
+mod cluster;
 mod daemon;
 mod database;
+mod environment;
 mod http;
 mod hub;
+mod instance;
+mod member;
 mod pattern;
 mod platform;
 mod port;
 mod process;
+mod single;
+mod stage;
 mod wait;
 
+pub use cluster::Cluster;
 pub use daemon::{Daemon, Link, attempt_of, finish_of};
 pub use http::{Answer, Client};
 pub use hub::{Backend, Hub};
+pub use instance::Instance;
+pub use member::Member;
 pub use pattern::{assert_has, has, text, with};
 pub use platform::{Platform, Sender, comment, comment_by, mention};
 pub use port::Port;
 pub use process::{Finished, Process, agenthub, isolated, required_env, run};
+pub use stage::Stage;
 pub use wait::{eventually, until, within};
 
 /// Makes a test of each `async fn(Backend)` for every backend.
@@ -34,6 +44,11 @@ macro_rules! on_every_backend {
             #[tokio::test]
             async fn postgres() {
                 super::$scenario(Backend::Postgres).await;
+            }
+
+            #[tokio::test]
+            async fn cluster() {
+                super::$scenario(Backend::Cluster).await;
             }
         }
     )+};

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 use super::http::{Answer, Client};
-use super::hub::Hub;
+use super::instance::Instance;
 use super::pattern::{has, text, with};
 use super::unique;
 use super::wait::eventually;
@@ -114,7 +114,7 @@ pub struct Platform {
 }
 
 impl Platform {
-    pub(super) async fn connect(hub: &Hub, name: &str, changes: Value) -> Self {
+    pub(super) async fn connect(hub: &Instance, name: &str, changes: Value) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let callback = format!("http://{}/callback", listener.local_addr().unwrap());
         let spec =

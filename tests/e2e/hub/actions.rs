@@ -4,8 +4,7 @@ use axum::http::Method;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::stage::Stage;
-use crate::harness::{Answer, Backend, Hub, assert_has, attempt_of, mention, on_every_backend, with};
+use crate::harness::{Answer, Backend, Hub, Stage, assert_has, attempt_of, mention, on_every_backend, with};
 
 on_every_backend!(
     a_token_acts_in_its_own_thread_until_its_run_ends,

@@ -3,8 +3,7 @@
 use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::stage::Stage;
-use crate::harness::{Backend, Hub, assert_has, finish_of, on_every_backend};
+use crate::harness::{Backend, Hub, Stage, assert_has, finish_of, on_every_backend};
 
 on_every_backend!(a_nul_in_a_result_does_not_leave_the_run_hanging);
 

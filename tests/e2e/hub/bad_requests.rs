@@ -4,8 +4,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::stage::Stage;
-use crate::harness::{Answer, Backend, Hub, assert_has, mention, on_every_backend, with, within};
+use crate::harness::{Answer, Backend, Hub, Stage, assert_has, mention, on_every_backend, with, within};
 
 on_every_backend!(bad_content_is_refused_by_name);
 

@@ -7,8 +7,9 @@ use axum::response::Redirect;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::stage::Stage;
-use crate::harness::{Backend, Hub, Port, assert_has, eventually, mention, on_every_backend, text, until};
+use crate::harness::{
+    Backend, Hub, Port, Stage, assert_has, eventually, mention, on_every_backend, text, until,
+};
 
 on_every_backend!(
     a_failed_callback_is_repeated_and_holds_back_only_its_thread,

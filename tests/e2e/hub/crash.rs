@@ -10,10 +10,9 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::stage::Stage;
 use crate::harness::{
-    Answer, Backend, Client, Daemon, Hub, Sender, assert_has, attempt_of, eventually, finish_of, mention,
-    on_every_backend, text, until, with,
+    Answer, Backend, Client, Daemon, Hub, Sender, Stage, assert_has, attempt_of, eventually, finish_of,
+    mention, on_every_backend, text, until, with,
 };
 
 on_every_backend!(

@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::stage::Stage;
 use crate::harness::{
-    Backend, Daemon, Hub, Sender, assert_has, comment, mention, on_every_backend, text, until,
+    Backend, Daemon, Hub, Sender, Stage, assert_has, comment, mention, on_every_backend, text, until,
 };
 
 on_every_backend!(

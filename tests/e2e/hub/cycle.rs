@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use super::stage::Stage;
-use crate::harness::{Backend, Hub, assert_has, comment, mention, on_every_backend, text, with};
+use crate::harness::{Backend, Hub, Stage, assert_has, comment, mention, on_every_backend, text, with};
 
 on_every_backend!(
     a_mention_comes_back_as_a_signed_reply,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::stage::Stage;
 use crate::harness::{
-    Answer, Backend, Port, assert_has, attempt_of, eventually, mention, on_every_backend, text, until, with,
+    Answer, Backend, Port, Stage, assert_has, attempt_of, eventually, mention, on_every_backend, text, until,
+    with,
 };
 
 on_every_backend!(

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use super::stage::Stage;
-use crate::harness::{Backend, assert_has, mention, on_every_backend, until};
+use crate::harness::{Backend, Stage, assert_has, mention, on_every_backend, until};
 
 on_every_backend!(
     deleting_a_daemon_fails_its_runs_and_frees_its_sessions,

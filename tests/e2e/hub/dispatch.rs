@@ -3,8 +3,7 @@
 use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::stage::Stage;
-use crate::harness::{Backend, Hub, assert_has, attempt_of, comment, mention, on_every_backend, with};
+use crate::harness::{Backend, Hub, Stage, assert_has, attempt_of, comment, mention, on_every_backend, with};
 
 on_every_backend!(
     a_daemon_gets_no_more_runs_than_its_slots,

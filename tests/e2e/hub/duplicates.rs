@@ -3,8 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::stage::Stage;
-use crate::harness::{Answer, Backend, assert_has, comment, mention, on_every_backend, with};
+use crate::harness::{Answer, Backend, Stage, assert_has, comment, mention, on_every_backend, with};
 
 on_every_backend!(
     a_duplicate_gets_the_first_answer,

@@ -3,8 +3,7 @@
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::stage::Stage;
-use crate::harness::{Backend, assert_has, comment, mention, on_every_backend, text, with, within};
+use crate::harness::{Backend, Stage, assert_has, comment, mention, on_every_backend, text, with, within};
 
 on_every_backend!(
     an_echo_from_inside_the_callback_handler_wakes_nobody,

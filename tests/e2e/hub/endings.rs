@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::stage::Stage;
-use crate::harness::{Answer, Backend, assert_has, attempt_of, mention, on_every_backend, text, with};
+use crate::harness::{Answer, Backend, Stage, assert_has, attempt_of, mention, on_every_backend, text, with};
 
 on_every_backend!(
     each_outcome_is_told_to_the_thread,

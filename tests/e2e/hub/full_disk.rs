@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::stage::Stage;
 use crate::harness::{
-    Backend, assert_has, attempt_of, comment, eventually, finish_of, mention, on_every_backend, until, within,
+    Backend, Stage, assert_has, attempt_of, comment, eventually, finish_of, mention, on_every_backend, until,
+    within,
 };
 
 on_every_backend!(a_full_disk_gives_503_and_keeps_nothing_of_what_it_refused, work_goes_on_without_a_restart);

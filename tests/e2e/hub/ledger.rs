@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::stage::Stage;
-use crate::harness::{Backend, assert_has, comment, has, mention, on_every_backend, text, with};
+use crate::harness::{Backend, Stage, assert_has, comment, has, mention, on_every_backend, text, with};
 
 on_every_backend!(a_thread_reads_as_its_story, the_chain_has_no_gap_and_never_changes);
 

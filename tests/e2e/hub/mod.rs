@@ -23,4 +23,3 @@ mod policy;
 mod privacy;
 mod serve;
 mod sessions;
-mod stage;

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use super::stage::Stage;
-use crate::harness::{Backend, Hub, assert_has, attempt_of, comment, mention, on_every_backend, unique};
+use crate::harness::{
+    Backend, Hub, Stage, assert_has, attempt_of, comment, mention, on_every_backend, unique,
+};
 
 on_every_backend!(a_thread_is_told_once_an_outage, a_blip_a_restart_or_a_busy_daemon_is_not_an_outage);
 

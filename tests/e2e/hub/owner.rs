@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::stage::Stage;
-use crate::harness::{Backend, Hub, assert_has, mention, on_every_backend, text, with};
+use crate::harness::{Backend, Hub, Stage, assert_has, mention, on_every_backend, text, with};
 
 on_every_backend!(
     a_resource_is_created_replaced_listed_and_deleted,

@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::stage::Stage;
 use crate::harness::{
-    Backend, Hub, Platform, assert_has, comment_by, mention, on_every_backend, text, unique, with,
+    Backend, Hub, Platform, Stage, assert_has, comment_by, mention, on_every_backend, text, unique, with,
 };
 
 on_every_backend!(

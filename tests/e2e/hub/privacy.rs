@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::stage::Stage;
-use crate::harness::{Backend, Hub, comment, on_every_backend, text, unique, with};
+use crate::harness::{Backend, Hub, Stage, comment, on_every_backend, text, unique, with};
 
 on_every_backend!(nothing_private_is_stored_or_logged_in_clear);
 
@@ -43,7 +42,6 @@ async fn nothing_private_is_stored_or_logged_in_clear(backend: Backend) {
     stage.link.closed().await;
 
     let mut places = stage.hub.stored().await;
-    assert!(places.remove("owner-token").is_some());
     assert!(
         places.values().any(|place| holds(place, "public-thread-key")),
         "the search finds nothing at all"

@@ -6,9 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::stage::Stage;
 use crate::harness::{
-    Backend, Client, Hub, Port, Process, agenthub, assert_has, mention, on_every_backend, run,
+    Backend, Client, Hub, Port, Process, Stage, agenthub, assert_has, mention, on_every_backend, run,
 };
 
 on_every_backend!(sigterm_tells_daemons_to_come_back_and_loses_nothing, a_wrong_master_key_is_refused);
@@ -74,23 +73,17 @@ async fn sigterm_tells_daemons_to_come_back_and_loses_nothing(backend: Backend) 
 }
 
 async fn a_wrong_master_key_is_refused(backend: Backend) {
-    let (mut stage, other) = tokio::join!(Stage::new(backend), Hub::start(Backend::Sqlite));
+    let mut stage = Stage::new(backend).await;
     stage.disconnect().await;
     let event = mention("t");
     stage.tracker.wake(&event).await;
     stage.hub.stop().await.success();
-    let key_file = stage.hub.data_dir().join("master-key");
-    let key = fs::read(&key_file).unwrap();
 
-    fs::copy(other.data_dir().join("master-key"), &key_file).unwrap();
-    let wrong = run(&mut stage.hub.command()).await.failure();
-    fs::remove_file(&key_file).unwrap();
-    let missing = run(&mut stage.hub.command()).await.failure();
-    for complaint in [wrong, missing] {
+    for key in [Some("QW5vdGhlciBrZXksIG9mIHRoZSByaWdodCBsZW5ndGg="), None] {
+        let complaint = stage.hub.run_with_master_key(key).await.failure();
         assert!(complaint.contains("master"), "{complaint}");
     }
 
-    fs::write(&key_file, key).unwrap();
     stage.hub.start_again().await;
     assert_has(
         &stage.laptop.connect().await.next_run().await,

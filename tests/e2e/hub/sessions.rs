@@ -3,8 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::stage::Stage;
-use crate::harness::{Backend, assert_has, comment, mention, on_every_backend, with};
+use crate::harness::{Backend, Stage, assert_has, comment, mention, on_every_backend, with};
 
 on_every_backend!(
     a_second_mention_resumes_the_session,

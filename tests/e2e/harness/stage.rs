@@ -1,13 +1,19 @@
 //! The cast that most scenarios start from.
 
+use std::borrow::Borrow;
+
 use serde_json::{Value, json};
 
-use crate::harness::{Backend, Daemon, Hub, Link, Platform, mention};
+use super::daemon::{Daemon, Link};
+use super::hub::{Backend, Hub};
+use super::instance::Instance;
+use super::platform::{Platform, mention};
 
 /// A hub with the private platform `tracker`, which takes every callback type, and the connected
 /// daemon `laptop`, which serves `claude`.
-pub struct Stage {
-    pub hub: Hub,
+pub struct Stage<H = Hub> {
+    /// A [`Hub`], or one [`Instance`] of a cluster.
+    pub hub: H,
     pub tracker: Platform,
     pub laptop: Daemon,
     pub link: Link,
@@ -17,10 +23,13 @@ impl Stage {
     pub async fn new(backend: Backend) -> Self {
         Self::on(Hub::start(backend).await).await
     }
+}
 
-    pub async fn on(hub: Hub) -> Self {
-        let tracker = hub.platform("tracker", json!({"actions": ["reply", "status", "activity"]})).await;
-        let laptop = hub.daemon("laptop", &["claude"]).await;
+impl<H: Borrow<Instance>> Stage<H> {
+    pub async fn on(hub: H) -> Self {
+        let tracker =
+            hub.borrow().platform("tracker", json!({"actions": ["reply", "status", "activity"]})).await;
+        let laptop = hub.borrow().daemon("laptop", &["claude"]).await;
         let link = laptop.connect().await;
         Self { hub, tracker, laptop, link }
     }
@@ -46,17 +55,17 @@ impl Stage {
     /// Closes the laptop, and waits for the hub to notice.
     pub async fn disconnect(&mut self) {
         self.link.close().await;
-        self.hub.daemon_online("laptop", false).await;
+        self.hub.borrow().daemon_online("laptop", false).await;
     }
 
     /// Posts a reply as the agent.
     pub async fn reply(&self, run: &Value, text: &str) -> Value {
-        self.hub.act(run, json!({"type": "reply", "text": text})).await.expect(202)
+        self.hub.borrow().act(run, json!({"type": "reply", "text": text})).await.expect(202)
     }
 
     /// Every reply and notice in `thread`, once the outbox is empty.
     pub async fn replies(&self, thread: &str) -> Value {
-        self.hub.drained().await;
+        self.hub.borrow().drained().await;
         self.tracker.callbacks(json!({"type": "reply", "thread": thread})).into()
     }
 }
