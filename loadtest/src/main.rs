@@ -1,50 +1,78 @@
 //! A load generator that speaks only the public protocol. `docs/performance.md` has the method.
 
 mod bench;
-mod daemon;
-mod history;
-mod options;
+mod cluster;
+mod faults;
+mod parties;
 mod platform;
-mod postgres;
-mod report;
-mod scene;
-mod sender;
-mod server;
-mod traffic;
-mod usage;
-mod workload;
+mod programs;
 
+use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::Parser;
+use clap::{Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::options::Options;
-use crate::scene::Scene;
-use crate::workload::Workload;
+use crate::parties::Parties;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Starts a hub and drives whole cycles through it: signed event, `run` frame, `finish`, signed
+/// callback. Fails unless every cycle arrived exactly once.
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    bench: bench::Options,
+    /// Print JSON instead of a table
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Keeps traffic flowing through a cluster while its parts fail, then checks the whole history
+    Faults(faults::Options),
+}
+
 // One thread, so that the generator takes as little from the hub as it can.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode> {
-    let options = Options::parse();
-    let (scene, mut failures) = Scene::new(Workload::new(&options)?);
+    let arguments = Arguments::parse();
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    let (parties, mut failures) = Parties::new();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    // Leaving by any arm drops the measurement, which stops its servers and removes their data.
-    let report = tokio::select! {
+    // Leaving by any arm drops the work, which stops its servers and removes their data.
+    tokio::select! {
         biased;
         _ = interrupt.recv() => bail!("interrupted"),
         _ = terminate.recv() => bail!("terminated"),
-        Some(failure) = failures.recv() => return Err(failure),
-        report = bench::measure(&options, scene) => report?,
-    };
-    if options.json {
-        println!("{}", serde_json::to_string_pretty(&report)?);
-    } else {
-        println!("{report}");
+        Some(failure) = failures.recv() => Err(failure),
+        passed = run(arguments, &parties) => Ok(if passed? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
     }
-    Ok(if report.check.faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Prints the report, and says whether its check passed.
+async fn run(arguments: Arguments, parties: &Parties) -> Result<bool> {
+    if let Some(Command::Faults(options)) = arguments.command {
+        let report = faults::run(&options, parties).await?;
+        print(&report, arguments.json)?;
+        return Ok(report.violations.is_empty());
+    }
+    let options = arguments.bench.with_defaults()?;
+    let report = bench::measure(&options, parties).await?;
+    print(&report, arguments.json)?;
+    Ok(report.check.faults.is_empty())
+}
+
+fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {
+    println!("{}", if json { serde_json::to_string_pretty(report)? } else { report.to_string() });
+    Ok(())
 }

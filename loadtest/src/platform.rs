@@ -1,13 +1,15 @@
-//! A platform's callback server, which verifies every signature.
+//! A platform's registration and its callback server, which verifies every signature.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use agenthub_protocol::action::ActionType;
-use agenthub_protocol::callback::{CallbackBody, Reply};
-use agenthub_protocol::owner::{AgentPattern, PlatformSpec, Visibility};
+use agenthub_protocol::callback::Callback;
+use agenthub_protocol::event::Author;
+use agenthub_protocol::owner::{AgentPattern, PlatformSpec, SettingsPatch, Visibility};
 use agenthub_protocol::signature::Secret;
 use agenthub_sdk::{Owner, Platform};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
@@ -17,39 +19,52 @@ use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::scene::Scene;
+use crate::parties::Parties;
 
-struct Receiver {
-    scene: Arc<Scene>,
-    platform: Platform,
+/// Somebody who may wake an agent on these platforms.
+pub fn member() -> Result<Author> {
+    Ok(Author { id: "u7".parse()?, name: Some("bob".into()), role: Some("member".into()), bot: false })
 }
 
-/// Registers a platform, starts its callback server and returns its secret.
-pub async fn start(scene: &Arc<Scene>, owner: &Owner, index: u32) -> Result<Secret> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
+/// A reused thread would spend the default budget in its first seconds.
+pub async fn lift_wake_budget(owner: &Owner) -> Result<()> {
+    let budget = SettingsPatch { thread_wakes_per_hour: Some(1_000_000), ..SettingsPatch::default() };
+    owner.patch_settings(&budget).await?;
+    Ok(())
+}
+
+/// Registers a platform that is called back at `address`, and returns its secret.
+pub async fn register(owner: &Owner, name: &str, address: SocketAddr) -> Result<Secret> {
     let spec = PlatformSpec {
-        callback: format!("http://{}/", listener.local_addr()?).parse()?,
+        callback: format!("http://{address}/").parse()?,
         visibility: Visibility::Private,
         agents: [AgentPattern::All].into(),
-        actions: [ActionType::Reply].into(),
+        actions: [ActionType::Reply, ActionType::Status].into(),
         roles: Default::default(),
         users: Default::default(),
     };
-    let created = owner.put_platform(&format!("platform-{index}").parse()?, &spec).await?;
-    let secret = created.secret.context("the new platform has no secret")?;
-    let platform = Platform::new(owner.hub().clone(), secret.clone());
-    let receiver = Arc::new(Receiver { scene: Arc::clone(scene), platform });
-    scene.spawn(async move {
-        loop {
-            let (stream, _) = listener.accept().await.context("a platform cannot accept a connection")?;
-            stream.set_nodelay(true)?;
-            tokio::spawn(Arc::clone(&receiver).serve(stream));
-        }
-    });
-    Ok(secret)
+    owner.put_platform(&name.parse()?, &spec).await?.secret.context("the new platform has no secret")
 }
 
-impl Receiver {
+pub struct Receiver<Record> {
+    pub parties: Parties,
+    pub platform: Platform,
+    /// Gets each verified callback before it is answered.
+    pub record: Record,
+}
+
+impl<Record: Fn(Callback) -> Result<()> + Send + Sync + 'static> Receiver<Record> {
+    pub fn listen(self, listener: TcpListener) {
+        let receiver = Arc::new(self);
+        receiver.parties.clone().spawn(async move {
+            loop {
+                let (stream, _) = listener.accept().await.context("a platform cannot accept a connection")?;
+                stream.set_nodelay(true)?;
+                tokio::spawn(Arc::clone(&receiver).serve(stream));
+            }
+        });
+    }
+
     async fn serve(self: Arc<Self>, stream: TcpStream) {
         let service = service_fn(|request| self.answer(request));
         // A broken connection is the hub's to retry; the history shows whether it did.
@@ -59,22 +74,8 @@ impl Receiver {
     async fn answer(&self, request: Request<Incoming>) -> hyper::Result<Response<Empty<Bytes>>> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
-        self.record(&head.headers, &body).unwrap_or_else(|error| self.scene.fail(error));
+        let callback = self.platform.callback(&head.headers, &body).context("a callback does not verify");
+        callback.and_then(&self.record).unwrap_or_else(|error| self.parties.fail(error));
         Ok(Response::default())
-    }
-
-    fn record(&self, headers: &hyper::HeaderMap, body: &[u8]) -> Result<()> {
-        let callback = self.platform.callback(headers, body).context("a callback does not verify")?;
-        let (CallbackBody::Reply(Reply { text, notice: None, .. }), Some(run)) =
-            (&callback.body, &callback.run)
-        else {
-            bail!("expected an agent's reply, got {callback:?}");
-        };
-        for number in self.scene.workload.cycles_of_reply(text)? {
-            let thread = self.scene.workload.thread(number);
-            ensure!(callback.thread.as_str() == thread, "a reply for {thread} came to {}", callback.thread);
-            self.scene.history().answered(number, run.clone(), callback.id.clone());
-        }
-        Ok(())
     }
 }

@@ -39,3 +39,26 @@ fn merged_and_large_runs_are_counted_on_postgres() {
     let closed = &report["modes"][0];
     assert!(closed["runs"].as_u64().unwrap() < closed["cycles"].as_u64().unwrap(), "{closed}");
 }
+
+#[test]
+fn every_mode_of_a_cluster_is_measured() {
+    let report = measure(
+        "--cluster --no-baseline --instances 3 --neighbour-limit 5 --idle-instances 50 --sockets 100",
+    );
+    let figure = |pointer: &str| report.pointer(pointer).unwrap().as_f64().unwrap();
+    let by_role = report["modes"][1]["role_cpu_ms_per_cycle"].as_object().unwrap();
+    let sum: f64 = by_role.values().filter_map(Value::as_f64).sum();
+    assert_eq!(by_role.len(), 9, "{by_role:?}");
+    assert!(0.0 < sum && (sum - figure("/modes/1/server_cpu_ms_per_cycle")).abs() < 1e-6);
+    assert!(0.0 < figure("/provisioning/latency_ms/p50"));
+    assert!(0.0 < figure("/neighbour/flood_accepted"));
+    assert!(figure("/neighbour/flood_accepted") < figure("/neighbour/flood_sent"));
+    assert!(0.0 < figure("/idle_instances/throughput_ratio"));
+    assert_eq!((figure("/sockets/sockets"), figure("/sockets/instances")), (100.0, 10.0));
+}
+
+#[test]
+fn the_proxy_can_be_left_out() {
+    let report = measure("--cluster --direct --no-baseline --instances 2 --modes closed");
+    assert!(0 < report["modes"][0]["cycles"].as_u64().unwrap());
+}

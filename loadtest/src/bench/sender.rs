@@ -2,54 +2,74 @@
 //! for the processor, and it never retries, so that no refusal is hidden.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use agenthub_protocol::event::Accepted;
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::json;
 use agenthub_protocol::signature::{Secret, signed_headers};
+use agenthub_sdk::Hub;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{HOST, HeaderValue};
-use hyper::{Request, StatusCode};
+use hyper::{Request, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Semaphore};
 
-use crate::history::Number;
-use crate::workload::Workload;
+use super::history::Number;
+use super::workload::Workload;
 
 /// Shorter than the hub's own idle timeout, so that no event is sent on a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Connection = SendRequest<Full<Bytes>>;
 
-pub struct Sender {
-    hub: SocketAddr,
+/// Where one platform's events go, and what signs them.
+pub struct Target {
     host: HeaderValue,
-    secrets: Vec<Secret>,
+    path: Uri,
+    secret: Secret,
+}
+
+impl Target {
+    pub fn new(instance: &Hub, secret: Secret) -> Result<Self> {
+        let url: Uri = format!("{}/v1/events", instance.url()).parse()?;
+        let host = url.authority().context("an instance's URL has no host")?.as_str().parse()?;
+        Ok(Self { host, path: url.path().parse()?, secret })
+    }
+}
+
+pub struct Sender {
+    /// New connections go to each of these in turn.
+    addresses: Vec<SocketAddr>,
+    opened: AtomicUsize,
+    targets: Vec<Target>,
     permits: Semaphore,
     idle: Mutex<Vec<(Instant, Connection)>>,
 }
 
 impl Sender {
-    pub fn new(hub: SocketAddr, secrets: Vec<Secret>, connections: u32) -> Result<Self> {
+    pub fn new(addresses: Vec<SocketAddr>, targets: Vec<Target>, connections: u32) -> Result<Self> {
+        ensure!(!addresses.is_empty(), "the server takes events at no address");
         let permits = Semaphore::new(connections as usize);
-        Ok(Self { hub, host: hub.to_string().parse()?, secrets, permits, idle: Mutex::default() })
+        Ok(Self { addresses, opened: AtomicUsize::new(0), targets, permits, idle: Mutex::default() })
     }
 
-    /// Sends a cycle's event, and returns the run that it woke.
-    pub async fn send(&self, workload: &Workload, number: Number) -> Result<RunId> {
+    /// Sends a cycle's event. Returns the run that it woke, or nothing if the answer was 429.
+    pub async fn send(&self, workload: &Workload, number: Number) -> Result<Option<RunId>> {
         let _permit = self.permits.acquire().await?;
         let body = Bytes::from(json::encode(&workload.event(number)?));
         let now = jiff::Timestamp::now().as_second();
-        let secret = std::slice::from_ref(&self.secrets[workload.platform(number)]);
+        let target = &self.targets[workload.platform(number)];
+        let secret = std::slice::from_ref(&target.secret);
         let headers = signed_headers(secret, &format!("msg_{number}"), now, &body)?;
-        let mut request = Request::post("/v1/events").body(Full::new(body))?;
+        let mut request = Request::post(&target.path).body(Full::new(body))?;
         *request.headers_mut() = headers;
-        request.headers_mut().insert(HOST, self.host.clone());
+        request.headers_mut().insert(HOST, target.host.clone());
 
         let mut connection = self.connection().await?;
         connection.ready().await?;
@@ -57,10 +77,13 @@ impl Sender {
         let body = body.collect().await?.to_bytes();
         self.idle.lock().await.push((Instant::now(), connection));
 
+        if head.status == StatusCode::TOO_MANY_REQUESTS {
+            return Ok(None);
+        }
         let answer = || format!("the hub answered {}: {}", head.status, String::from_utf8_lossy(&body));
         ensure!(head.status == StatusCode::ACCEPTED, answer());
         let mut accepted: Accepted = serde_json::from_slice(&body)?;
-        accepted.wakes.pop().and_then(|wake| wake.run).with_context(answer)
+        accepted.wakes.pop().and_then(|wake| wake.run).with_context(answer).map(Some)
     }
 
     async fn connection(&self) -> Result<Connection> {
@@ -68,7 +91,8 @@ impl Sender {
         if let Some((_, connection)) = last_used.filter(|(since, _)| since.elapsed() < IDLE_TIMEOUT) {
             return Ok(connection);
         }
-        let stream = TcpStream::connect(self.hub).await?;
+        let turn = self.opened.fetch_add(1, Ordering::Relaxed);
+        let stream = TcpStream::connect(self.addresses[turn % self.addresses.len()]).await?;
         stream.set_nodelay(true)?;
         let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);

@@ -4,12 +4,16 @@ use agenthub_protocol::event::{Author, Comment, Event};
 use agenthub_protocol::name::{Key, Name};
 use anyhow::{Context, Result};
 
-use crate::history::Number;
-use crate::options::Options;
+use super::history::Number;
+use super::options::Options;
+use crate::platform;
 
 pub struct Workload {
+    instances: usize,
+    /// Of each instance.
     pub agents: Vec<Name>,
-    platforms: usize,
+    /// How many each instance has.
+    pub platforms: usize,
     threads: usize,
     prose: String,
     author: Author,
@@ -17,18 +21,21 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(options: &Options) -> Result<Self> {
+    pub fn new(options: &Options, instances: usize) -> Result<Self> {
         let sentence = "The refund for this order is wrong, because the tax was counted twice. ";
         let prose: String = sentence.chars().cycle().take(options.text_bytes as usize).collect();
-        let author =
-            Author { id: "u7".parse()?, name: Some("bob".into()), role: Some("member".into()), bot: false };
+        let author = platform::member()?;
+        let share = |all: u32| (all as usize).div_ceil(instances);
         let earlier = |index| {
             let id = Some(format!("earlier-{index}").parse()?);
             Ok(Comment { id, author: author.clone(), text: prose.clone(), attachments: Vec::new() })
         };
         Ok(Self {
-            agents: (0..options.daemons).map(|n| format!("agent-{n}").parse()).collect::<Result<_, _>>()?,
-            platforms: options.platforms as usize,
+            instances,
+            agents: (0..share(options.daemons))
+                .map(|n| format!("agent-{n}").parse())
+                .collect::<Result<_, _>>()?,
+            platforms: share(options.platforms),
             threads: options.threads.map_or(usize::MAX, |threads| threads as usize),
             context: (0..options.context).map(earlier).collect::<Result<_>>()?,
             author,
@@ -36,9 +43,16 @@ impl Workload {
         })
     }
 
-    /// The index of the platform that a cycle belongs to.
+    /// The index of the platform that a cycle belongs to, among those of all instances.
     pub fn platform(&self, number: Number) -> usize {
-        number % self.threads % self.platforms
+        let (instance, thread) = self.place(number);
+        instance * self.platforms + thread % self.platforms
+    }
+
+    /// A cycle's instance, and the index of its thread there.
+    fn place(&self, number: Number) -> (usize, usize) {
+        let thread = number % self.threads;
+        (thread % self.instances, thread / self.instances)
     }
 
     pub fn thread(&self, number: Number) -> String {
@@ -46,7 +60,7 @@ impl Workload {
     }
 
     pub fn event(&self, number: Number) -> Result<Event> {
-        let agent = &self.agents[number % self.threads % self.agents.len()];
+        let agent = &self.agents[self.place(number).1 % self.agents.len()];
         let text = format!("@{agent} {}", self.prose);
         let mut event = Event::comment(self.thread(number).parse()?, self.author.clone(), text);
         event.id = Some(number.to_string().parse()?);

@@ -10,21 +10,27 @@ use agenthub_protocol::owner::DaemonSpec;
 use agenthub_sdk::{DaemonSocket, Hub, Incoming, Owner, RunClient};
 use anyhow::{Context, Result, ensure};
 
-use crate::scene::Scene;
+use super::scene::Scene;
 
-/// Registers and connects a daemon for `agent`, and returns once it is welcome.
-pub async fn start(scene: &Arc<Scene>, owner: &Owner, agent: &Name, slots: u32) -> Result<()> {
+/// Registers a daemon for `agent` and connects it at `entrance`. Returns once it is welcome.
+pub async fn connect(owner: &Owner, entrance: &Hub, agent: &Name, slots: u32) -> Result<DaemonSocket> {
     let daemon = owner.put_daemon(agent, &DaemonSpec { agents: [agent.clone()].into() }).await?;
     let token = daemon.token.context("the new daemon has no token")?;
-    let mut socket = DaemonSocket::connect(owner.hub(), &token).await?;
+    let mut socket = DaemonSocket::connect(entrance, &token).await?;
     let hello = Hello { protocol: VERSION, agents: vec![agent.clone()], slots, running: Vec::new() };
     socket.send(&DaemonFrame::Hello(hello)).await?;
     while !matches!(socket.receive().await?, Incoming::Frame(HubFrame::Welcome { .. })) {}
-    scene.spawn(serve(Arc::clone(scene), owner.hub().clone(), socket));
-    Ok(())
+    Ok(socket)
 }
 
-async fn serve(scene: Arc<Scene>, hub: Hub, mut socket: DaemonSocket) -> Result<()> {
+/// Answers pings and nothing else.
+pub async fn stay_idle(mut socket: DaemonSocket) -> Result<()> {
+    loop {
+        socket.receive().await.context("an idle daemon lost its connection")?;
+    }
+}
+
+pub async fn serve(scene: Arc<Scene>, hub: Hub, mut socket: DaemonSocket) -> Result<()> {
     let mut unacknowledged = HashSet::new();
     loop {
         match socket.receive().await.context("a daemon lost its connection")? {

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 /// The script that the tests use too. It is embedded, so that this program can be copied alone.
-const WITH_POSTGRES: &str = include_str!("../../tests/with-postgres");
+const WITH_POSTGRES: &str = include_str!("../../../tests/with-postgres");
 
 const BASELINE: &str = "pgbench -i -q -s 10 && pgbench -N -M prepared -c 16 -j 2 -T 10";
 

@@ -24,16 +24,26 @@ pub enum Fault {
     AnsweredTwice,
     /// Offered or answered under another run than the 202 named.
     WrongRun,
-    /// An offer or reply for a cycle that was never sent.
+    /// An offer or reply for a cycle that was never sent, or was refused.
     Invented,
 }
 
-#[derive(Debug, Serialize, PartialEq, Eq)]
+#[derive(Debug, Default, Serialize, PartialEq, Eq)]
 pub struct Verdict {
     pub cycles: usize,
     /// Offers and callbacks that came again under the same id, which is allowed.
     pub repeats: usize,
     pub faults: BTreeMap<Fault, usize>,
+}
+
+impl Verdict {
+    pub fn add(&mut self, other: Self) {
+        self.cycles += other.cycles;
+        self.repeats += other.repeats;
+        for (fault, count) in other.faults {
+            *self.faults.entry(fault).or_default() += count;
+        }
+    }
 }
 
 pub struct Cycle {
@@ -42,12 +52,15 @@ pub struct Cycle {
     pub accepted: Option<(Instant, RunId)>,
     pub offered: Option<(Instant, Attempt)>,
     pub answered: Option<(Instant, (RunId, DeliveryId))>,
+    refused: bool,
     waiter: Option<oneshot::Sender<()>>,
 }
 
 impl Cycle {
     fn fault(&self) -> Option<Fault> {
         match (&self.accepted, &self.offered, &self.answered) {
+            (_, None, None) if self.refused => None,
+            _ if self.refused => Some(Fault::Invented),
             (None, ..) => Some(Fault::NotAccepted),
             (_, None, _) => Some(Fault::NeverOffered),
             (.., None) => Some(Fault::NeverAnswered),
@@ -73,12 +86,23 @@ impl History {
     /// Starts a cycle. The receiver fires when its reply has arrived.
     pub fn begin(&mut self, due: Instant) -> (Number, oneshot::Receiver<()>) {
         let (waiter, answered) = oneshot::channel();
-        self.cycles.push(Cycle { due, accepted: None, offered: None, answered: None, waiter: Some(waiter) });
+        self.cycles.push(Cycle {
+            due,
+            accepted: None,
+            offered: None,
+            answered: None,
+            refused: false,
+            waiter: Some(waiter),
+        });
         (self.cycles.len() - 1, answered)
     }
 
     pub fn accepted(&mut self, number: Number, run: RunId) {
         self.cycles[number].accepted = Some((Instant::now(), run));
+    }
+
+    pub fn refused(&mut self, number: Number) {
+        self.cycles[number].refused = true;
     }
 
     pub fn offered(&mut self, number: Number, attempt: Attempt) {
@@ -112,7 +136,8 @@ impl History {
         for fault in self.cycles.iter().filter_map(Cycle::fault).chain(self.faults.iter().copied()) {
             *faults.entry(fault).or_default() += 1;
         }
-        Verdict { cycles: self.cycles.len(), repeats: self.repeats, faults }
+        let cycles = self.cycles.iter().filter(|cycle| !cycle.refused).count();
+        Verdict { cycles, repeats: self.repeats, faults }
     }
 }
 
@@ -123,6 +148,7 @@ mod tests {
     #[derive(Clone, Copy)]
     enum Step {
         Accept,
+        Refuse,
         Offer { run: u8, attempt: u32 },
         Answer { cycle: Number, delivery: u8 },
     }
@@ -137,6 +163,7 @@ mod tests {
         for step in steps {
             match *step {
                 Step::Accept => history.accepted(0, RunId::from_suffix(1)),
+                Step::Refuse => history.refused(0),
                 Step::Offer { run, attempt } => {
                     history.offered(0, Attempt { run: RunId::from_suffix(run), attempt });
                 }
@@ -153,12 +180,14 @@ mod tests {
         let passed = |repeats| Verdict { cycles: 1, repeats, faults: BTreeMap::new() };
         assert_eq!(verdict(&[ACCEPT, OFFER, ANSWER]), passed(0));
         assert_eq!(verdict(&[OFFER, OFFER, ANSWER, ACCEPT, ANSWER]), passed(2));
+        assert_eq!(verdict(&[Step::Refuse]), Verdict::default());
     }
 
     #[test]
     fn every_loss_and_double_is_caught() {
         for (steps, fault) in [
             (&[][..], Fault::NotAccepted),
+            (&[Step::Refuse, OFFER], Fault::Invented),
             (&[ACCEPT], Fault::NeverOffered),
             (&[ACCEPT, OFFER], Fault::NeverAnswered),
             (&[ACCEPT, OFFER, Step::Offer { run: 2, attempt: 1 }, ANSWER], Fault::OfferedTwice),

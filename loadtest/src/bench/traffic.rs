@@ -1,15 +1,16 @@
-//! When cycles start: the three modes.
+//! When cycles start.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use agenthub_sdk::Owner;
 use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::options::{Mode, Options};
-use crate::scene::Scene;
-use crate::sender::Sender;
+use super::history::Verdict;
+use super::scene::Scene;
+use super::sender::Sender;
 
 /// Lets the hub finish recording one delivery before the next event, so that it is really idle.
 const IDLE_PAUSE: Duration = Duration::from_millis(5);
@@ -17,21 +18,35 @@ const IDLE_PAUSE: Duration = Duration::from_millis(5);
 pub const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_IN_FLIGHT: usize = 100_000;
 
+#[derive(Clone, Copy)]
+pub enum Pace {
+    OneAtATime,
+    InFlight(u32),
+    PerSecond(u32),
+}
+
 #[derive(Clone)]
 pub struct Traffic {
     pub scene: Arc<Scene>,
     pub sender: Arc<Sender>,
+    pub owners: Arc<[Owner]>,
+    /// Whether a 429 is expected. Otherwise it ends the measurement.
+    pub may_be_refused: bool,
 }
 
 impl Traffic {
+    pub fn verdict(&self) -> Verdict {
+        self.scene.history().verdict()
+    }
+
     /// Starts cycles for `duration`, then waits for those in flight.
-    pub async fn run(&self, mode: Mode, duration: Duration, options: &Options) -> Result<()> {
+    pub async fn run(&self, pace: Pace, duration: Duration) -> Result<()> {
         let end = Instant::now() + duration;
         let traffic = async {
-            match mode {
-                Mode::Idle => self.one_at_a_time(end).await,
-                Mode::Closed => self.closed_loop(end, options.concurrency).await,
-                Mode::Fixed => self.fixed_rate(end, options.rate).await,
+            match pace {
+                Pace::OneAtATime => self.one_at_a_time(end).await,
+                Pace::InFlight(concurrency) => self.closed_loop(end, concurrency).await,
+                Pace::PerSecond(rate) => self.fixed_rate(end, rate).await,
             }
         };
         // Whatever is still in flight then is left for the verdict to name.
@@ -82,7 +97,12 @@ impl Traffic {
     async fn cycle(&self, due: Instant) -> Result<()> {
         let (number, answered) = self.scene.history().begin(due);
         let sent = self.sender.send(&self.scene.workload, number).await;
-        self.scene.history().accepted(number, sent.context("an event was not accepted")?);
+        let Some(run) = sent.context("an event was not accepted")? else {
+            ensure!(self.may_be_refused, "the hub answered an event with 429");
+            self.scene.history().refused(number);
+            return Ok(());
+        };
+        self.scene.history().accepted(number, run);
         Ok(answered.await?)
     }
 }

@@ -1,0 +1,132 @@
+//! The hub under load, with fresh data, on loopback: one process, or a cluster.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::process::Stdio;
+
+use agenthub_protocol::credential::Token;
+use agenthub_sdk::{Hub, Owner};
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::options::Options;
+use super::postgres::Postgres;
+use crate::cluster::{self, Cluster, Folder, Process, Role};
+
+pub enum Server {
+    Embedded(Embedded),
+    Cluster {
+        cluster: Cluster,
+        /// As they were at the start.
+        processes: Vec<Process>,
+        direct: bool,
+        next_replica: Cell<usize>,
+    },
+}
+
+impl Server {
+    pub async fn start(options: &Options) -> Result<Self> {
+        if !options.cluster {
+            return Ok(Self::Embedded(Embedded::start(options).await?));
+        }
+        let cluster = Cluster::start(&options.programs, Folder::temporary()?, &[]).await?;
+        let processes = cluster.processes()?;
+        Ok(Self::Cluster { cluster, processes, direct: options.direct, next_replica: Cell::new(0) })
+    }
+
+    pub fn cluster(&self) -> Result<&Cluster> {
+        match self {
+            Self::Cluster { cluster, .. } => Ok(cluster),
+            Self::Embedded(_) => bail!("this needs --cluster"),
+        }
+    }
+
+    /// The owners of the instances that carry the traffic. An embedded hub has only one.
+    pub async fn instances(&self, count: u32) -> Result<Vec<Owner>> {
+        if let Self::Embedded(hub) = self {
+            return Ok(vec![hub.owner.clone()]);
+        }
+        let mut owners = Vec::new();
+        for number in 0..count {
+            owners.push(self.cluster()?.create_instance(&format!("busy-{number}"), None).await?);
+        }
+        Ok(owners)
+    }
+
+    /// Where the callers of a role connect.
+    pub fn addresses(&self, role: Role) -> Vec<SocketAddr> {
+        match self {
+            Self::Embedded(hub) => vec![hub.address],
+            Self::Cluster { cluster, direct: false, .. } => vec![cluster.address],
+            Self::Cluster { processes, .. } => {
+                processes.iter().filter(|it| it.role == role).filter_map(|it| it.address).collect()
+            }
+        }
+    }
+
+    /// An instance as reached at the next of a role's addresses.
+    pub fn entrance(&self, owner: &Owner, role: Role) -> Result<Hub> {
+        let Self::Cluster { direct: true, next_replica, .. } = self else { return Ok(owner.hub().clone()) };
+        let addresses = self.addresses(role);
+        cluster::reached_at(
+            owner.hub(),
+            addresses[next_replica.replace(next_replica.get() + 1) % addresses.len()],
+        )
+    }
+
+    /// The processes whose cost, with their children's, counts as the server's.
+    pub fn processes(&self) -> Result<Vec<(Role, i32)>> {
+        match self {
+            Self::Embedded(embedded) => {
+                let hub = embedded.hub.id().map(|pid| (Role::Hub, pid.cast_signed()));
+                Ok(hub
+                    .into_iter()
+                    .chain(embedded.postgres.as_ref().map(|it| (Role::Postgres, it.pid)))
+                    .collect())
+            }
+            Self::Cluster { cluster, processes, .. } => {
+                ensure!(cluster.processes()? == *processes, "a process of the cluster died under load");
+                Ok(processes.iter().map(|process| (process.role, process.pid)).collect())
+            }
+        }
+    }
+}
+
+pub struct Embedded {
+    address: SocketAddr,
+    owner: Owner,
+    hub: Child,
+    postgres: Option<Postgres>,
+    _data: TempDir,
+}
+
+impl Embedded {
+    async fn start(options: &Options) -> Result<Self> {
+        let bin = options.programs.agenthub()?;
+        let data = TempDir::new()?;
+        let postgres = options.postgres.then(Postgres::start).transpose()?;
+        let database = postgres.as_ref().map(|postgres| ("AGENTHUB__DATABASE__URL", postgres.url.as_str()));
+        let mut command = Command::new(&bin);
+        options.programs.set_environment(command.as_std_mut(), database.as_slice());
+        let mut hub = command
+            .env("HOME", data.path())
+            .args(["serve", "--listen", "127.0.0.1:0", "--data"])
+            .arg(data.path())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .with_context(|| format!("cannot start {}; build it, or name it with --bin", bin.display()))?;
+
+        let mut output = BufReader::new(hub.stdout.take().context("no pipe")?);
+        let mut greeting = String::new();
+        output.read_line(&mut greeting).await?;
+        tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
+        let (_, address) = greeting.trim().split_once("http://").context("the hub did not start")?;
+        let token = Token::new(&std::fs::read_to_string(data.path().join("owner-token"))?);
+        let owner = Owner::new(Hub::new(&format!("http://{address}"))?, token);
+        Ok(Self { address: address.parse()?, owner, hub, postgres, _data: data })
+    }
+}
