@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test and its harness fail")]
 
 mod cli;
+mod cluster;
 mod daemon;
 mod harness;
 mod hub;

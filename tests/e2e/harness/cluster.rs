@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -56,9 +55,9 @@ impl ClusterBuilder {
         self.argument(&format!("--count={role}={count}"))
     }
 
-    /// Makes the others reach the process `name` through a relay.
-    pub fn via(self, name: &str, relay: SocketAddr) -> Self {
-        self.argument(&format!("--via={name}={relay}"))
+    /// As many of each role as the script runs when it is not told.
+    pub fn default_counts(self) -> Self {
+        Self { arguments: Vec::new(), ..self }
     }
 
     pub fn argument(mut self, argument: &str) -> Self {
@@ -200,19 +199,17 @@ impl Cluster {
         member
     }
 
-    /// Lets it start again. One of our roles is ready when this returns.
+    /// Lets it start again, and waits until it is ready.
     pub async fn bring_up(&self, name: &str) -> Member {
         fs::remove_file(self.hold(name)).unwrap();
         self.ready(name).await
     }
 
-    /// Waits for a process to run and, if it is one of our roles, to be ready.
+    /// Waits for a process to run and be ready.
     pub async fn ready(&self, name: &str) -> Member {
         eventually(&format!("{name} to be ready"), async || {
             let member = self.find(name).filter(Member::is_running)?;
-            let is_ready =
-                member.0["metrics"].is_null() || member.private().status_of("/readyz").await == Some(200);
-            is_ready.then_some(member)
+            member.is_ready().await.then_some(member)
         })
         .await
     }
@@ -264,9 +261,13 @@ impl Cluster {
         self.database.as_ref().unwrap()
     }
 
+    pub fn database_url(&self) -> String {
+        text(&self.manifest()["postgres_url"]).to_owned()
+    }
+
     /// Runs SQL in its database, and returns the rows, one a line.
     pub async fn sql(&self, statement: &str) -> String {
-        sql(text(&self.manifest()["postgres_url"]), statement).await
+        sql(&self.database_url(), statement).await
     }
 
     /// Runs a command in its Redis.

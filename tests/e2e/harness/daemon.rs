@@ -25,6 +25,7 @@ pub fn finish_of(run: &Value, fields: Value) -> Value {
 #[derive(Clone)]
 pub struct Daemon {
     url: String,
+    pub(super) host: Option<String>,
     pub token: String,
     agents: Value,
 }
@@ -32,24 +33,32 @@ pub struct Daemon {
 impl Daemon {
     pub fn new(instance_url: &str, token: &str, agents: &[&str]) -> Self {
         let url = format!("{}/v1/daemon", instance_url.replacen("http", "ws", 1));
-        Self { url, token: token.to_owned(), agents: json!(agents) }
+        Self { url, host: None, token: token.to_owned(), agents: json!(agents) }
     }
 
     /// Opens the socket and says nothing.
     pub async fn open(&self) -> Result<Link, Error> {
         let mut request = self.url.as_str().into_client_request()?;
         request.headers_mut().insert("authorization", format!("Bearer {}", self.token).parse()?);
+        if let Some(host) = &self.host {
+            request.headers_mut().insert("host", host.parse()?);
+        }
         let connecting = tokio_tungstenite::connect_async_with_config(request, None, true);
         let (socket, _) = within("the daemon's socket", connecting).await?;
         Ok(Link { socket, unread: VecDeque::new(), offered: HashSet::new() })
     }
 
-    /// The HTTP status with which the hub turns this daemon away.
-    pub async fn refusal(&self) -> u16 {
+    /// The HTTP status with which the hub answers this daemon: 101 if it lets it in.
+    pub async fn handshake(&self) -> u16 {
         match self.open().await {
+            Ok(_) => 101,
             Err(Error::Http(answer)) => answer.status().as_u16(),
-            other => panic!("expected a refusal, got {:?}", other.map(|_| "a socket")),
+            Err(error) => panic!("expected an answer, got {error:?}"),
         }
+    }
+
+    pub async fn refusal(&self) -> u16 {
+        Some(self.handshake().await).filter(|status| *status != 101).expect("a refusal")
     }
 
     pub fn hello(&self, changes: Value) -> Value {

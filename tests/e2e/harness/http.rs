@@ -11,6 +11,7 @@ use super::wait::PATIENCE;
 pub struct Client {
     url: String,
     token: Option<String>,
+    pub(super) host: Option<String>,
     http: reqwest::Client,
 }
 
@@ -19,7 +20,7 @@ impl Client {
     pub fn new(url: &str, roots: impl IntoIterator<Item = reqwest::Certificate>) -> Self {
         agenthub_sdk::install_crypto_provider();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only(roots).pool_max_idle_per_host(0);
-        Self { url: url.to_owned(), token: None, http: http.timeout(PATIENCE).build().unwrap() }
+        Self { url: url.to_owned(), token: None, host: None, http: http.timeout(PATIENCE).build().unwrap() }
     }
 
     pub fn url(&self) -> &str {
@@ -30,8 +31,16 @@ impl Client {
         Self { token: Some(token.to_owned()), ..self.clone() }
     }
 
+    /// Calls the same address under another name, as if DNS led there.
+    pub fn with_host(&self, host: &str) -> Self {
+        Self { host: Some(host.to_owned()), ..self.clone() }
+    }
+
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}{path}", self.url));
+        let mut request = self.http.request(method, format!("{}{path}", self.url));
+        if let Some(host) = &self.host {
+            request = request.header("host", host);
+        }
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,

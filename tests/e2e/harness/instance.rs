@@ -53,7 +53,9 @@ impl Instance {
     /// Registers a daemon, which is not connected yet.
     pub async fn daemon(&self, name: &str, agents: &[&str]) -> Daemon {
         let created = self.owner().put(&format!("/v1/daemons/{name}"), json!({"agents": agents})).await;
-        Daemon::new(self.url(), text(&created.expect(201)["token"]), agents)
+        let mut daemon = Daemon::new(self.url(), text(&created.expect(201)["token"]), agents);
+        daemon.host.clone_from(&self.anonymous.host);
+        daemon
     }
 
     pub async fn settings(&self, patch: Value) {

@@ -52,6 +52,14 @@ impl Member {
             .any(|mut open| open.next().is_some())
     }
 
+    /// Only our own roles can say more than that they are listening.
+    pub(super) async fn is_ready(&self) -> bool {
+        match self.0.get("metrics") {
+            Some(_) => self.private().status_of("/readyz").await == Some(200),
+            None => tokio::net::TcpStream::connect(self.detail("address")).await.is_ok(),
+        }
+    }
+
     pub async fn ended(&self) {
         until(&format!("the end of {}", self.detail("name")), async || !self.is_running()).await;
     }

@@ -15,10 +15,12 @@ mod port;
 mod process;
 mod single;
 mod stage;
+mod traffic;
 mod wait;
 
 pub use cluster::Cluster;
-pub use daemon::{Daemon, Link, attempt_of, finish_of};
+pub use daemon::{Daemon, attempt_of, finish_of};
+pub use database::sql;
 pub use http::{Answer, Client};
 pub use hub::{Backend, Hub};
 pub use instance::Instance;
@@ -28,6 +30,7 @@ pub use platform::{Platform, Sender, comment, comment_by, mention};
 pub use port::Port;
 pub use process::{Finished, Process, agenthub, isolated, required_env, run};
 pub use stage::Stage;
+pub use traffic::{Excused, Traffic};
 pub use wait::{eventually, until, within};
 
 /// Makes a test of each `async fn(Backend)` for every backend.

@@ -118,7 +118,11 @@ impl Process {
 
     /// `kill -9`. The process is gone when this returns.
     pub fn kill(&mut self) {
-        self.signal(Signal::KILL);
+        self.end_with(Signal::KILL);
+    }
+
+    pub fn end_with(&mut self, signal: Signal) {
+        self.signal(signal);
         self.child.wait().unwrap();
     }
 

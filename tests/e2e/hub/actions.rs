@@ -11,6 +11,7 @@ on_every_backend!(
     a_platform_gets_only_the_types_that_it_declared,
     an_idempotency_key_makes_one_callback,
     an_activity_is_tried_once_and_holds_up_no_reply,
+    every_kind_of_activity_reaches_the_platform,
 );
 
 fn activity(run: &Value, kind: &str, text: &str) -> Value {
@@ -104,9 +105,8 @@ async fn an_agent_in_a_loop_gets_429_and_can_still_finish() {
     stage.link.complete(&run, "Done.").await;
 }
 
-#[tokio::test]
-async fn every_kind_of_activity_reaches_the_platform() {
-    let mut stage = Stage::new(Backend::Sqlite).await;
+async fn every_kind_of_activity_reaches_the_platform(backend: Backend) {
+    let mut stage = Stage::new(backend).await;
     let run = stage.start_run("t").await;
     for kind in ["thought", "action", "elicitation", "response", "error"] {
         stage.link.send(&activity(&run, kind, "cargo test")).await;

@@ -5,11 +5,14 @@ use tokio_tungstenite::tungstenite::Message;
 
 use crate::harness::{Backend, Hub, Stage, assert_has, finish_of, on_every_backend};
 
-on_every_backend!(a_nul_in_a_result_does_not_leave_the_run_hanging);
+on_every_backend!(
+    a_nul_in_a_result_does_not_leave_the_run_hanging,
+    a_bad_frame_closes_the_socket_and_keeps_the_run,
+    a_connection_must_start_with_a_hello_that_the_hub_can_serve,
+);
 
-#[tokio::test]
-async fn a_bad_frame_closes_the_socket_and_keeps_the_run() {
-    let mut stage = Stage::new(Backend::Sqlite).await;
+async fn a_bad_frame_closes_the_socket_and_keeps_the_run(backend: Backend) {
+    let mut stage = Stage::new(backend).await;
     let run = stage.start_run("t").await;
     let nested = format!(r#"{{"type":"finish","evidence":{}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
     for (frame, code) in [
@@ -33,9 +36,8 @@ async fn a_bad_frame_closes_the_socket_and_keeps_the_run() {
     assert_has(&stage.replies("t").await, json!([{"text": "Done."}]));
 }
 
-#[tokio::test]
-async fn a_connection_must_start_with_a_hello_that_the_hub_can_serve() {
-    let hub = Hub::builder(Backend::Sqlite).config("server.read_timeout_secs", "2").start().await;
+async fn a_connection_must_start_with_a_hello_that_the_hub_can_serve(backend: Backend) {
+    let hub = Hub::builder(backend).config("server.read_timeout_secs", "2").start().await;
     let mut stage = Stage::on(hub).await;
     for (first, code) in [
         (None, 1008),

@@ -6,7 +6,12 @@ use tokio::net::TcpStream;
 
 use crate::harness::{Answer, Backend, Hub, Stage, assert_has, mention, on_every_backend, with, within};
 
-on_every_backend!(bad_content_is_refused_by_name);
+on_every_backend!(
+    bad_content_is_refused_by_name,
+    only_a_fresh_signature_over_the_exact_request_passes,
+    a_body_holds_one_mebibyte,
+    a_wrong_path_or_method_gets_a_problem_document,
+);
 
 const MIB: usize = 1 << 20;
 
@@ -14,9 +19,8 @@ async fn assert_no_runs(hub: &Hub) {
     assert_has(&hub.owner().list("/v1/runs").await.into(), json!([]));
 }
 
-#[tokio::test]
-async fn only_a_fresh_signature_over_the_exact_request_passes() {
-    let stage = Stage::new(Backend::Sqlite).await;
+async fn only_a_fresh_signature_over_the_exact_request_passes(backend: Backend) {
+    let stage = Stage::new(backend).await;
     let chat = stage.hub.platform("chat", json!({})).await;
     let sender = stage.tracker.sender();
     let body = mention("t").to_string();
@@ -112,9 +116,8 @@ async fn bad_content_is_refused_by_name(backend: Backend) {
     stage.cycle("t", "Still serving.").await;
 }
 
-#[tokio::test]
-async fn a_body_holds_one_mebibyte() {
-    let stage = Stage::new(Backend::Sqlite).await;
+async fn a_body_holds_one_mebibyte(backend: Backend) {
+    let stage = Stage::new(backend).await;
     let event = mention("t").to_string();
     let padded = |size: usize| event.clone() + &" ".repeat(size - event.len());
     let sender = stage.tracker.sender();
@@ -160,9 +163,8 @@ async fn a_slow_sender_is_cut_off_and_holds_up_nobody() {
     assert_has(&stage.hub.owner().list("/v1/runs").await.into(), json!([{"thread": "prompt"}]));
 }
 
-#[tokio::test]
-async fn a_wrong_path_or_method_gets_a_problem_document() {
-    let hub = Hub::start(Backend::Sqlite).await;
+async fn a_wrong_path_or_method_gets_a_problem_document(backend: Backend) {
+    let hub = Hub::start(backend).await;
     hub.owner().get("/v1/nowhere").await.problem(404, "not_found");
     hub.owner().get("/v1/events").await.problem(405, "method_not_allowed");
     hub.owner().delete("/v1/settings").await.problem(405, "method_not_allowed");

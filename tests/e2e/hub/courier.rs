@@ -18,6 +18,8 @@ on_every_backend!(
     retry_after_is_honoured,
     a_hanging_platform_delays_no_other,
     a_callback_follows_the_platform_to_a_new_url,
+    a_platform_that_does_not_answer_in_time_is_tried_again,
+    the_guard_checks_the_address_that_is_dialled,
 );
 
 async fn delivery_where(hub: &Hub, what: &str, condition: impl Fn(&Value) -> bool) -> Value {
@@ -147,9 +149,8 @@ async fn a_redirect_is_a_failure_and_is_not_followed() {
     assert!(stage.tracker.tries(json!({})).iter().all(|one| one.path == "/callback"));
 }
 
-#[tokio::test]
-async fn a_platform_that_does_not_answer_in_time_is_tried_again() {
-    let hub = Hub::builder(Backend::Sqlite).config("courier.timeout_secs", "1").start().await;
+async fn a_platform_that_does_not_answer_in_time_is_tried_again(backend: Backend) {
+    let hub = Hub::builder(backend).config("courier.timeout_secs", "1").start().await;
     let mut stage = Stage::on(hub).await;
     stage.tracker.hang();
     stage.cycle("t", "Done.").await;
@@ -188,9 +189,8 @@ async fn a_callback_follows_the_platform_to_a_new_url(backend: Backend) {
     assert_has(&stage.replies("t").await, json!([{"text": "Done."}]));
 }
 
-#[tokio::test]
-async fn the_guard_checks_the_address_that_is_dialled() {
-    let mut stage = Stage::new(Backend::Sqlite).await;
+async fn the_guard_checks_the_address_that_is_dialled(backend: Backend) {
+    let mut stage = Stage::new(backend).await;
     // Every URL names this test's own listener, and is saved while loopback is still allowed.
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap().into_std().unwrap();
     let port = listener.local_addr().unwrap().port();

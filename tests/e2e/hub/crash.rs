@@ -1,18 +1,13 @@
 //! `kill -9` of the hub costs delay and nothing else.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use serde_json::{Value, json};
-use tokio_tungstenite::tungstenite::Message;
+use serde_json::json;
 
 use crate::harness::{
-    Answer, Backend, Client, Daemon, Hub, Sender, Stage, assert_has, attempt_of, eventually, finish_of,
-    mention, on_every_backend, text, until, with,
+    Backend, Excused, Hub, Stage, Traffic, assert_has, finish_of, mention, on_every_backend, with,
 };
 
 on_every_backend!(
@@ -102,7 +97,6 @@ async fn timers_survive_a_kill(backend: Backend) {
     stage.tracker.callback(json!({"thread": "expiring", "notice": "expired"})).await;
 }
 
-const THREADS: usize = 6;
 const KILLS: usize = 8;
 
 async fn killed_at_random_moments_under_traffic(backend: Backend) {
@@ -110,94 +104,14 @@ async fn killed_at_random_moments_under_traffic(backend: Backend) {
     println!("AGENTHUB_TEST_SEED={seed}");
     let mut random = StdRng::seed_from_u64(seed);
     let mut hub = Hub::start(backend).await;
-    hub.settings(json!({"thread_wakes_per_hour": 1_000_000})).await;
-    let tracker = hub.platform("tracker", json!({})).await;
-    let laptop = hub.daemon("laptop", &["claude"]).await;
-    let anonymous = hub.anonymous().clone();
-    let sending = Cell::new(true);
-
-    let scenario = async {
-        let killer = async {
-            for _ in 0..KILLS {
-                // Progress between kills, and then a moment that no step of the cycle lines up with.
-                let progress = tracker.tries(json!({})).len() + random.random_range(THREADS..4 * THREADS);
-                tracker.wait_for_tries(json!({}), progress).await;
-                tokio::time::sleep(Duration::from_micros(random.random_range(0..20_000))).await;
-                hub.crash_and_restart().await;
-            }
-            sending.set(false);
-        };
-        let senders = join_all((0..THREADS).map(|thread| keep_sending(tracker.sender(), thread, &sending)));
-        let ((), sent) = tokio::join!(killer, senders);
-        until("every run to complete", async || {
-            hub.owner().list("/v1/runs?limit=1000").await.iter().all(|run| run["state"] == "completed")
-        })
-        .await;
-        hub.drained().await;
-        sent
-    };
-    let sent = tokio::select! {
-        sent = scenario => sent,
-        never = keep_serving(&laptop, &anonymous) => never,
-    };
-
-    // Each reply lists the comments that it answers: a loss, a double or a swap would all show here.
-    for (thread, sent) in sent.into_iter().enumerate() {
-        let replies = tracker.callbacks(json!({"thread": thread.to_string()}));
-        let answered: Vec<_> = replies.iter().flat_map(|reply| text(&reply["text"]).split(' ')).collect();
-        assert_eq!(answered, (0..sent).map(|id| id.to_string()).collect::<Vec<_>>(), "thread {thread}");
-    }
-}
-
-/// Sends numbered comments, each until it is accepted, and returns how many.
-async fn keep_sending(sender: &Sender, thread: usize, sending: &Cell<bool>) -> usize {
-    let mut sent = 0;
-    while sending.get() {
-        let body = with(mention(&thread.to_string()), json!({"id": sent})).to_string();
-        let answer = eventually("an answer", async || Answer::try_to(sender.signed(&body)).await.ok()).await;
-        assert!(answer.expect(202)["wakes"][0]["run"].is_string());
-        sent += 1;
-    }
-    sent
-}
-
-/// A daemon that keeps each result until it is acknowledged, and always reconnects.
-async fn keep_serving(daemon: &Daemon, anonymous: &Client) -> ! {
-    let mut results = BTreeMap::<String, Value>::new();
-    loop {
-        let mut link = eventually("the hub", async || daemon.open().await.ok()).await;
-        let running: Vec<_> = results.values().map(attempt_of).collect();
-        let mut outgoing = vec![daemon.hello(json!({"running": running}))];
-        outgoing.extend(results.values().cloned());
-        loop {
-            for frame in outgoing.drain(..) {
-                // A broken link shows when we read.
-                let _ = link.try_send(Message::text(frame.to_string())).await;
-            }
-            let Ok(frame) = link.receive().await else { break };
-            let attempt = || attempt_of(&frame).to_string();
-            if frame["type"] == "run" {
-                let result = finish_of(&frame, json!({"text": comment_ids(anonymous, &frame).await}));
-                outgoing.push(results.entry(attempt()).or_insert(result).clone());
-            } else if frame["type"] == "finished" {
-                assert_has(&frame, json!({"accepted": true}));
-                results.remove(&attempt());
-            }
+    let traffic = Traffic::prepare(&hub, Excused::NoAnswer).await;
+    let killer = async {
+        for _ in 0..KILLS {
+            // Progress between kills, and then a moment that no step of the cycle lines up with.
+            traffic.more_replies(random.random_range(6..24)).await;
+            tokio::time::sleep(Duration::from_micros(random.random_range(0..20_000))).await;
+            hub.crash_and_restart().await;
         }
-    }
-}
-
-async fn comment_ids(anonymous: &Client, run: &Value) -> String {
-    let mut whole = run.clone();
-    if run["more"] == true {
-        let fetch = || anonymous.bearer(text(&run["token"])).request(reqwest::Method::GET, "/v1/run");
-        whole = eventually("the whole run", async || Answer::try_to(fetch()).await.ok()).await.expect(200);
-    }
-    whole["messages"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|message| text(&message["id"]))
-        .collect::<Vec<_>>()
-        .join(" ")
+    };
+    traffic.during(killer).await;
 }
