@@ -174,8 +174,11 @@ impl Store {
     pub async fn accounts(&self, query: &InstanceQuery, limit: usize) -> Result<Vec<Account>> {
         let mut parameters = values![query.cursor.as_ref().map_or("", |name| name.as_str()), limit];
         parameters.extend(query.state.map(|state| state.to_string().into()));
-        let filter = if query.state.is_some() { "AND state = $3" } else { "" };
-        let sql = format!("SELECT {COLUMNS} FROM instances WHERE name > $1 {filter} ORDER BY name LIMIT $2");
+        let page = match query.state {
+            Some(_) => "(state, name) > ($3, $1) AND state <= $3 ORDER BY state, name",
+            None => "name > $1 ORDER BY name",
+        };
+        let sql = format!("SELECT {COLUMNS} FROM instances WHERE {page} LIMIT $2");
         self.db.reader().await?.query(&sql, parameters).await?.iter().map(Account::read).collect()
     }
 }

@@ -2,6 +2,9 @@
 //!
 //! Locks are taken in one order, so none of this can deadlock with a hub's commit: a plan, then
 //! instances by id, then the head of the audit trail.
+//!
+//! A page within one day, state or plan is spelled `(a, b) > ($1, $2) AND a <= $1 ORDER BY a, b`. Given
+//! `a = $1`, Postgres walks an index on `b` alone once it has statistics, and so reads every other `a`.
 
 mod accounts;
 mod audit;

@@ -14,6 +14,10 @@ use crate::tables::parse;
 use crate::value::values;
 use crate::{Result, Store};
 
+/// The first `$3` instances of the plan `$1` with ids above `$2`.
+pub(super) const INSTANCES_OF: &str = "SELECT id, name FROM instances
+    WHERE (plan, id) > ($1, $2) AND plan <= $1 AND state <> 'erased' ORDER BY plan, id LIMIT $3";
+
 impl Store {
     /// Creates or replaces a plan, and says whether it is new.
     pub async fn put_plan(&self, name: &Name, plan: &Plan, now: Millis) -> Result<bool> {
@@ -46,9 +50,10 @@ impl Store {
             return Err(Problem::not_found("plan", name).into());
         }
         audit::append(&mut transaction, audit::entry(AuditAction::PlanDeleted, name, now)).await?;
-        let user = "SELECT name FROM instances WHERE plan = $1 AND state <> 'erased' ORDER BY id LIMIT 1";
-        if let Some(row) = transaction.query(user, values![name.as_str()]).await?.first() {
-            let why = format!("the plan `{name}` is in use, for example by `{}`", row.get::<&str>(0)?);
+        if let Some(row) =
+            transaction.query(INSTANCES_OF, values![name.as_str(), 0_i64, 1_i64]).await?.first()
+        {
+            let why = format!("the plan `{name}` is in use, for example by `{}`", row.get::<&str>(1)?);
             return Err(Problem::new(Code::Conflict, why).into());
         }
         Ok(transaction.commit().await?)

@@ -83,9 +83,7 @@ impl Store {
             RETURNING reschedule_after";
         let rows = transaction.query(lock, values![plan]).await?;
         let Some(after) = rows.first().map(|row| row.get::<i64>(0)).transpose()? else { return Ok(true) };
-        let next =
-            "SELECT id FROM instances WHERE plan = $1 AND state <> 'erased' AND id > $2 ORDER BY id LIMIT $3";
-        let rows = transaction.query(next, values![plan, after, batch]).await?;
+        let rows = transaction.query(plans::INSTANCES_OF, values![plan, after, batch]).await?;
         let ids = rows.iter().map(|row| row.get(0)).collect::<Result<Vec<i64>>>()?;
         let keys: Vec<_> = ids.iter().map(|&id| values![id, now]).collect();
         let lock_in_order = "SELECT t.id FROM {rows} CROSS JOIN instances t WHERE t.id = k.column1 ORDER BY t.id {for update}";

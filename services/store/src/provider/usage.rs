@@ -25,16 +25,16 @@ const ONE_DAY: &str = "SELECT instance, (SELECT name FROM instances WHERE id = i
     FROM (
         SELECT * FROM (
             SELECT instance, events, runs, deliveries, daemon_ms FROM usage
-            WHERE day = $1 AND instance > $2 AND instance <= $3 ORDER BY instance LIMIT $4
+            WHERE (day, instance) > ($1, $2) AND day <= $1 ORDER BY day, instance LIMIT $4
         ) AS counted
         UNION ALL
         SELECT * FROM (
             SELECT instance, 0, 0, 0, sum($6 - CASE WHEN since > $5 THEN since ELSE $5 END) FROM links
-            WHERE gateway IS NOT NULL AND instance > $2 AND instance <= $3 AND since < $6 AND $5 < $6
+            WHERE gateway IS NOT NULL AND instance > $2 AND since < $6 AND $5 < $6
             GROUP BY instance ORDER BY instance LIMIT $4
         ) AS connected
     ) AS parts
-    GROUP BY instance ORDER BY instance LIMIT $4";
+    WHERE instance <= $3 GROUP BY instance ORDER BY instance LIMIT $4";
 
 /// A place in a report: within a day, after one instance.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,7 +88,8 @@ impl Store {
             let number = day.duration_since(EPOCH).as_secs() / DAY.as_secs();
             let midnight = |number: i64| Millis(number * DAY.as_secs() * 1000);
             let (begin, end) = (midnight(number), midnight(number + 1).min(now));
-            let parameters = values![number, after, ceiling, limit - found.len(), begin, end];
+            let wanted = if instance.is_some() { 1 } else { limit - found.len() };
+            let parameters = values![number, after, ceiling, wanted, begin, end];
             for row in connection.query(ONE_DAY, parameters).await? {
                 let usage = Usage {
                     day,
