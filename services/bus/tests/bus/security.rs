@@ -4,8 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use agenthub_bus::{NatsConfig, Redis, RedisConfig, Routes, RunQueue, Unavailable};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::queue::Hub;
@@ -73,6 +75,43 @@ async fn nats_with_a_token_and_no_fallback_from_tls() {
     assert_shut_out(server.nats_config()).await;
     let pki = Pki::new();
     assert_shut_out(NatsConfig { ca: pki.paths().into_iter().next(), ..config }).await;
+}
+
+/// A NATS JWT, in which `issuer` grants `subject` what `nats` says.
+fn jwt(issuer: &nkeys::KeyPair, subject: &nkeys::KeyPair, mut nats: Value) -> String {
+    nats["version"] = json!(2);
+    let claims = json!({"iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats});
+    let parts = [json!({"typ": "JWT", "alg": "ed25519-nkey"}), claims];
+    let signed = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+}
+
+#[tokio::test]
+async fn nats_with_a_credentials_file() {
+    use nkeys::KeyPair;
+
+    let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
+    let (system, account) = (KeyPair::new_account(), KeyPair::new_account());
+    let limits = json!({"subs": -1, "data": -1, "payload": -1, "conn": -1, "mem_storage": 64 << 20});
+    let [system_grant, grant] = [(&system, json!({})), (&account, limits)].map(|(account, limits)| {
+        let jwt = jwt(&operator, account, json!({"type": "account", "limits": limits}));
+        format!("{}: {jwt:?}", account.public_key())
+    });
+    let settings = format!(
+        "operator: {:?}\nsystem_account: {}\nresolver: MEMORY\nresolver_preload {{ {system_grant}, {grant} }}",
+        jwt(&operator, &operator, json!({"type": "operator"})),
+        system.public_key(),
+    );
+    let server = Server::nats(&settings).started().await;
+
+    let section = |name, body| format!("-----BEGIN {name}-----\n{body}\n------END {name}------\n");
+    let user_jwt = jwt(&account, &user, json!({"type": "user", "subs": -1, "data": -1, "payload": -1}));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, section("NATS USER JWT", user_jwt) + &section("USER NKEY SEED", user.seed().unwrap()))
+        .unwrap();
+    let config = NatsConfig { credentials_file: Some(file.path().into()), ..server.nats_config() };
+    Hub::new(&config).await.works().await;
+    assert_shut_out(server.nats_config()).await;
 }
 
 #[tokio::test]

@@ -56,7 +56,8 @@ impl Server {
     }
 
     fn new(address: SocketAddr, program: String, config_flag: Option<&'static str>, config: String) -> Self {
-        rustls::crypto::ring::default_provider().install_default().ok();
+        #[allow(deprecated, reason = "it is the provider that the binary installs")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
         Self { address, program, config_flag, config, running: None }
     }
 
