@@ -1,16 +1,17 @@
-//! The gRPC contracts between roles (`hub.proto`), and how a role reaches the hub.
+//! The gRPC contracts between roles (`hub.proto`), and how a role reaches the hubs.
 
-use std::time::Duration;
+mod hubs;
+mod identity;
+mod links;
 
 use agenthub_protocol::json;
 use agenthub_protocol::problem::{Code, Problem};
 use tonic::Status;
-use tonic::body::Body;
-use tonic::service::Routes;
-use tower::ServiceBuilder;
-use tower::util::BoxCloneSyncService;
 
 pub use self::generated::*;
+pub use self::hubs::{Channel, Hubs, server};
+pub use self::identity::{Certificates, Role};
+pub use self::links::{Link, Links, News};
 
 mod generated {
     tonic::include_proto!("agenthub.hub.v1");
@@ -19,19 +20,11 @@ mod generated {
 pub const GATEWAY_ID: &str = "gateway-id";
 pub const SENDS_PER_PLATFORM: &str = "sends-per-platform";
 pub const SEND_TIMEOUT_MS: &str = "send-timeout-ms";
+/// [`Lease::instance`] of the provider's own webhook.
+pub const PROVIDER: i64 = 0;
 
-/// How long a call may wait for its answer, or a stream for its start.
-const DEADLINE: Duration = Duration::from_secs(15);
-
-/// The way to the hub. Roles do not know whether there is a network behind it.
-pub type Channel = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Status>;
-
-/// A channel that calls the hub's services directly, in the caller's own task.
-pub fn in_process(hub: Routes) -> Channel {
-    let service =
-        ServiceBuilder::new().map_err(|_| Status::deadline_exceeded("the hub did not answer in time"));
-    BoxCloneSyncService::new(service.timeout(DEADLINE).service(hub.prepare()))
-}
+/// How long a call may wait for its answer.
+pub const DEADLINE: std::time::Duration = std::time::Duration::from_secs(15);
 
 /// Carries a refusal to the role that will show it.
 pub fn refusal(problem: Problem) -> Status {
@@ -42,7 +35,7 @@ pub fn refusal(problem: Problem) -> Status {
     Status::with_details(code, problem.code.to_string(), json::encode(&problem).into())
 }
 
-/// The refusal in a status. Any other status is our own trouble, and the caller should try again.
-pub fn problem(status: &Status) -> Problem {
-    serde_json::from_slice(status.details()).unwrap_or_else(|_| Problem::unavailable())
+/// Anything but a problem document is our own trouble, and the caller should try again.
+pub fn problem(json: &[u8]) -> Problem {
+    serde_json::from_slice(json).unwrap_or_else(|_| Problem::unavailable())
 }

@@ -10,6 +10,7 @@ pub enum TokenKind {
     Owner,
     Daemon,
     Run,
+    Provider,
 }
 
 impl TokenKind {
@@ -18,6 +19,7 @@ impl TokenKind {
             Self::Owner => "aho_",
             Self::Daemon => "ahd_",
             Self::Run => "ahr_",
+            Self::Provider => "ahp_",
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::{Access, is_false, null_as_default};
 
 /// WebSocket close codes of our own. From 4000 up, the daemon must not reconnect.
 pub mod close {
+    /// The standard "try again later".
+    pub const TRY_AGAIN: u16 = 1013;
     pub const UNSUPPORTED_PROTOCOL: u16 = 4000;
     pub const REPLACED: u16 = 4001;
     pub const REVOKED: u16 = 4003;
@@ -100,6 +102,9 @@ pub struct Assignment {
     /// Everyone else's words. Absent where `more` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub material: Option<Vec<Comment>>,
+    /// The W3C trace context of the event, where the hub traces it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
     /// The text did not fit in the frame: fetch the whole run with `GET /v1/run`.
     #[serde(default, skip_serializing_if = "is_false")]
     pub more: bool,
@@ -140,6 +145,12 @@ pub struct Finish {
 impl Finish {
     pub fn new(run: RunId, attempt: u32, outcome: Outcome) -> Self {
         Self { run, attempt, outcome, text: None, resume: None, evidence: None, error: None }
+    }
+
+    /// What a hub takes in place of an invalid result. Refusing it would have it repeated for ever.
+    pub fn invalid(run: RunId, attempt: u32, message: String) -> Self {
+        let error = Some(RunError { code: "invalid_result".to_owned(), message });
+        Self { error, ..Self::new(run, attempt, Outcome::Failed) }
     }
 }
 

@@ -13,7 +13,9 @@ pub mod limits;
 pub mod name;
 pub mod owner;
 pub mod problem;
+pub mod provider;
 pub mod signature;
+pub mod tenancy;
 mod text_type;
 
 use serde::{Deserialize, Serialize};

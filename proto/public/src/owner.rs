@@ -306,6 +306,8 @@ macro_rules! list_query {
     };
 }
 
+pub(crate) use list_query;
+
 list_query!(
     /// Platforms, daemons and agents are listed by name.
     NameQuery {}

@@ -15,12 +15,14 @@ pub enum Code {
     InvalidSignature,
     StaleTimestamp,
     Forbidden,
+    Suspended,
     NotFound,
     MethodNotAllowed,
     RequestTimeout,
     Conflict,
     TooLarge,
     RateLimited,
+    PlanLimit,
     Unavailable,
     /// A code from a later version of the protocol.
     #[serde(other)]
@@ -34,13 +36,13 @@ impl Code {
             Self::MalformedRequest => Status::BAD_REQUEST,
             Self::InvalidField => Status::UNPROCESSABLE_ENTITY,
             Self::Unauthorized | Self::InvalidSignature | Self::StaleTimestamp => Status::UNAUTHORIZED,
-            Self::Forbidden => Status::FORBIDDEN,
+            Self::Forbidden | Self::Suspended => Status::FORBIDDEN,
             Self::NotFound => Status::NOT_FOUND,
             Self::MethodNotAllowed => Status::METHOD_NOT_ALLOWED,
             Self::RequestTimeout => Status::REQUEST_TIMEOUT,
             Self::Conflict => Status::CONFLICT,
             Self::TooLarge => Status::PAYLOAD_TOO_LARGE,
-            Self::RateLimited => Status::TOO_MANY_REQUESTS,
+            Self::RateLimited | Self::PlanLimit => Status::TOO_MANY_REQUESTS,
             Self::Unavailable => Status::SERVICE_UNAVAILABLE,
             Self::Unknown => Status::INTERNAL_SERVER_ERROR,
         }
@@ -88,6 +90,10 @@ impl Problem {
     /// Says the same of a missing, wrong, expired and foreign credential, so as to reveal nothing.
     pub fn unauthorized(credential: &str) -> Self {
         Self::new(Code::Unauthorized, format_args!("the {credential} is missing, wrong or expired"))
+    }
+
+    pub fn no_instance() -> Self {
+        Self::new(Code::NotFound, "there is no instance at this URL")
     }
 
     pub fn unavailable() -> Self {

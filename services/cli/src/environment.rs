@@ -2,6 +2,7 @@
 
 pub const URL: &str = "AGENTHUB_URL";
 pub const OWNER_TOKEN: &str = "AGENTHUB_TOKEN";
+pub const PROVIDER_TOKEN: &str = "AGENTHUB_PROVIDER_TOKEN";
 pub const RUN_TOKEN: &str = "AGENTHUB_RUN_TOKEN";
 
 /// An empty variable counts as unset.

@@ -7,6 +7,7 @@ mod files;
 mod logging;
 mod output;
 mod owner;
+mod provider;
 mod serve;
 mod signals;
 mod up;
@@ -56,6 +57,9 @@ enum Command {
     },
     #[command(flatten)]
     Owner(owner::Command),
+    /// As a provider: manage a cluster's instances and plans, and report usage
+    #[command(subcommand)]
+    Provider(provider::Command),
     /// As an agent: post a reply in the run's thread
     Reply {
         /// Markdown, or `-` to read it from standard input
@@ -107,6 +111,7 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
             bail!("give either `--config FILE` to run the daemon, or a verb such as `list`")
         }
         Command::Owner(command) => owner::run(command, format).await,
+        Command::Provider(command) => provider::run(command, format).await,
         Command::Reply { text } => commands::act::reply(text, format).await,
         Command::Status { value } => commands::act::status(value, format).await,
         Command::Completions { shell } => {

@@ -7,23 +7,51 @@ mod instance;
 mod owner;
 mod paging;
 mod platforms;
+pub mod provider;
 mod runs;
 
-use agenthub_rpc::Channel;
+use std::sync::Arc;
+
 use agenthub_rpc::control_client::ControlClient;
-use agenthub_store::Store;
+use agenthub_rpc::{Hubs, Links, Nothing};
+use agenthub_store::{Directory, Store};
+use axum::Router;
 use utoipa_axum::router::OpenApiRouter;
 
 #[derive(Clone)]
-struct Control {
+pub struct Control {
     store: Store,
-    hub: ControlClient<Channel>,
+    directory: Directory,
+    hubs: Arc<Links<Nothing>>,
 }
 
 type Routes = OpenApiRouter<Control>;
 type Reply = Result<axum::response::Response, agenthub_web::Refusal>;
 
-pub fn router(store: Store, hub: Channel) -> OpenApiRouter {
+impl Control {
+    pub fn new(store: Store, hubs: &Hubs) -> Self {
+        let open = |channel, nothing| async { ControlClient::new(channel).link(nothing).await };
+        Self {
+            directory: Directory::new(store.clone()),
+            store,
+            hubs: Arc::new(Links::open(hubs, open, drop)),
+        }
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.hubs.any()
+    }
+
+    pub fn router(&self) -> Router {
+        Router::from(routes()).with_state(self.clone())
+    }
+}
+
+pub fn openapi() -> utoipa::openapi::OpenApi {
+    routes().into_openapi()
+}
+
+fn routes() -> Routes {
     [
         platforms::routes(),
         daemons::routes(),
@@ -34,5 +62,4 @@ pub fn router(store: Store, hub: Channel) -> OpenApiRouter {
     ]
     .into_iter()
     .fold(Routes::new(), Routes::merge)
-    .with_state(Control { store, hub: ControlClient::new(hub) })
 }

@@ -7,14 +7,16 @@ use std::time::SystemTime;
 use agenthub_domain::catalog::Catalog;
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
+use agenthub_domain::rules::Instance;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::problem::Problem;
+use agenthub_protocol::tenancy::InstanceName;
 use agenthub_rpc::control_client::ControlClient;
-use agenthub_rpc::{ChangeRequest, Channel, Operation};
+use agenthub_rpc::{ChangeRequest, Links, Nothing, Operation};
 use agenthub_store::Tenant;
-use agenthub_web::{Bearer, Edge, RawBody, Refusal};
+use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -26,38 +28,45 @@ use crate::{Control, Reply};
 pub(crate) struct Owner {
     pub tenant: Tenant,
     pub catalog: Arc<Catalog>,
-    instance: i64,
+    instance: InstanceId,
+    name: InstanceName,
     token: Token,
-    hub: ControlClient<Channel>,
+    hubs: Arc<Links<Nothing>>,
 }
 
 impl FromRequestParts<Control> for Owner {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Refusal> {
-        let Edge { instance, .. } = Edge::from_request_parts(parts, control).await?;
+        let Addressed(name) = Addressed::from_request_parts(parts, control).await?;
         let Bearer(token) = Bearer::from_request_parts(parts, control).await?;
-        let tenant = control.store.tenant(InstanceId(instance));
-        let catalog = tenant.catalog().await.map_err(unavailable)?;
-        catalog
+        let as_owner = |instance: &Instance| match instance
+            .catalog
             .owner(&TokenHash::of(&token), SystemTime::now().into())
-            .ok_or_else(|| Problem::unauthorized("owner token"))?;
-        Ok(Self { tenant, catalog, instance, token, hub: control.hub.clone() })
+        {
+            Some(_) => Ok(instance.catalog.clone()),
+            None => Err(Problem::unauthorized("owner token")),
+        };
+        let (instance, catalog) = control.directory.admit(name.as_str(), as_owner).await?;
+        Ok(Self {
+            tenant: control.store.tenant(instance),
+            catalog,
+            instance,
+            name,
+            token,
+            hubs: control.hubs.clone(),
+        })
     }
 }
 
 impl Owner {
     /// Has the hub commit a change, and passes its answer on.
-    pub(crate) async fn change(
-        mut self,
-        operation: Operation,
-        target: String,
-        body: Option<RawBody>,
-    ) -> Reply {
+    pub(crate) async fn change(self, operation: Operation, target: String, body: Option<RawBody>) -> Reply {
         let (token, json) = (self.token.expose().to_owned(), body.map(|body| body.0).unwrap_or_default());
         let request =
-            ChangeRequest { instance: self.instance, token, operation: operation.into(), target, json };
-        let answer = self.hub.change(request).await?.into_inner();
+            ChangeRequest { instance: self.instance.0, token, operation: operation.into(), target, json };
+        let mut hub = ControlClient::new(self.hubs.pick(self.name.as_str()).await?.channel.clone());
+        let answer = hub.change(request).await?.into_inner();
         Ok(match (answer.json.is_empty(), answer.created) {
             (true, _) => StatusCode::NO_CONTENT.into_response(),
             (false, true) => agenthub_web::json(StatusCode::CREATED, answer.json),

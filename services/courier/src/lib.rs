@@ -10,27 +10,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agenthub_rpc::courier_client::CourierClient;
-use agenthub_rpc::{Channel, Parcel, SEND_TIMEOUT_MS, SENDS_PER_PLATFORM, SendReport};
+use agenthub_rpc::{Hubs, Links, News, Parcel, SEND_TIMEOUT_MS, SENDS_PER_PLATFORM, SendReport};
 use ipnet::IpNet;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::time::{Instant, sleep_until};
+
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Status, Streaming};
+use tonic::Request;
 
 use crate::activities::Activities;
 use crate::post::Poster;
 
 /// How long shutdown waits for requests under way. One that is cut off is sent again later.
 const DRAIN: Duration = Duration::from_secs(2);
+/// How long parcels may still come after the hubs were told that we are leaving.
+const STRAGGLERS: Duration = Duration::from_millis(50);
+/// Only a bound: the hubs lease no more than each platform's cap.
+const INCOMING: usize = 65_536;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// Ranges that may be dialled although they are not public.
-    pub allow: Vec<IpNet>,
+    /// Ranges that may be dialled although they are not public. The default is none.
+    pub allow: Option<Vec<IpNet>>,
     pub timeout_secs: NonZeroU16,
     /// Requests that one platform may have under way.
     pub per_destination: NonZeroUsize,
@@ -39,63 +43,90 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            allow: guard::ranges(&guard::LOOPBACK_AND_PRIVATE),
+            allow: None,
             timeout_secs: const { NonZeroU16::new(10).unwrap() },
             per_destination: const { NonZeroUsize::new(64).unwrap() },
         }
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot set up the HTTP client")]
-    Client(#[from] reqwest::Error),
-    #[error("the courier lost its link to the hub")]
-    Link(#[from] Status),
+impl Config {
+    /// A self-hosted hub's owner is its operator, so by default it may call into its own network.
+    pub fn for_self_hosting(&mut self) {
+        self.allow.get_or_insert_with(|| guard::ranges(&guard::LOOPBACK_AND_PRIVATE));
+    }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot set up the HTTP client")]
+pub struct Error(#[from] reqwest::Error);
 
 pub struct Courier {
     poster: Arc<Poster>,
-    parcels: Streaming<Parcel>,
-    reports: mpsc::Sender<SendReport>,
+    hubs: Arc<Links<SendReport>>,
+    /// Each with the link that it came on.
+    parcels: mpsc::Receiver<(u64, Parcel)>,
 }
 
 impl Courier {
-    pub async fn link(config: &Config, hub: Channel) -> Result<Self, Error> {
+    pub fn new(config: &Config, hubs: &Hubs) -> Result<Self, Error> {
         let send_timeout = Duration::from_secs(config.timeout_secs.get().into());
-        let poster = Arc::new(Poster::new(&config.allow, send_timeout)?);
-        let (reports, outgoing) = mpsc::channel(1024);
-        let mut request = Request::new(ReceiverStream::new(outgoing));
-        request.metadata_mut().insert(SENDS_PER_PLATFORM, config.per_destination.get().into());
-        request.metadata_mut().insert(SEND_TIMEOUT_MS, (send_timeout.as_millis() as u64).into());
-        let parcels = CourierClient::new(hub).link(request).await?.into_inner();
-        Ok(Self { poster, parcels, reports })
+        let poster = Arc::new(Poster::new(config.allow.as_deref().unwrap_or_default(), send_timeout)?);
+        let per_destination = config.per_destination.get();
+        let open = move |channel, reports| async move {
+            let mut request = Request::new(reports);
+            request.metadata_mut().insert(SENDS_PER_PLATFORM, per_destination.into());
+            request.metadata_mut().insert(SEND_TIMEOUT_MS, (send_timeout.as_millis() as u64).into());
+            CourierClient::new(channel).link(request).await
+        };
+        let (incoming, parcels) = mpsc::channel(INCOMING);
+        let hear = move |news| {
+            if let News::Message(link, parcel) = news {
+                let _ = incoming.try_send((link, parcel));
+            }
+        };
+        Ok(Self { poster, hubs: Arc::new(Links::open(hubs, open, hear)), parcels })
     }
 
-    pub async fn run(mut self, shutdown: CancellationToken) -> Result<(), Error> {
-        // Unbounded here because the hub leases no more than each platform's cap.
+    pub fn is_linked(&self) -> impl Fn() -> bool + use<> {
+        let hubs = self.hubs.clone();
+        move || hubs.any()
+    }
+
+    pub async fn run(mut self, shutdown: CancellationToken) {
         let mut sends = JoinSet::new();
         let mut activities = Activities::new(self.poster.clone());
+        let mut leaving_since = None;
         loop {
-            let parcel = tokio::select! {
-                parcel = self.parcels.message() => parcel?.ok_or_else(|| Status::unavailable("the hub ended the link"))?,
-                Some(_) = sends.join_next() => continue,
-                () = activities.make_progress() => continue,
-                () = shutdown.cancelled() => break,
-            };
-            if parcel.lease.as_ref().is_some_and(|lease| lease.number == 0) {
-                activities.add(parcel);
-                continue;
+            let leave_at =
+                leaving_since.map(|since| since + if sends.is_empty() { STRAGGLERS } else { DRAIN });
+            tokio::select! {
+                Some((link, parcel)) = self.parcels.recv() => match parcel.lease.as_ref().map(|lease| lease.number) {
+                    Some(1..) => _ = sends.spawn(deliver(self.poster.clone(), self.hubs.clone(), link, parcel)),
+                    _ => activities.add(parcel),
+                },
+                Some(_) = sends.join_next() => {}
+                () = activities.make_progress() => {}
+                () = shutdown.cancelled(), if leaving_since.is_none() => {
+                    leaving_since = Some(Instant::now());
+                    self.hubs.all().iter().for_each(|hub| _ = hub.sender.try_send(SendReport::default()));
+                }
+                () = sleep_until(leave_at.unwrap_or_else(Instant::now)), if leave_at.is_some() => break,
             }
-            let (poster, reports) = (self.poster.clone(), self.reports.clone());
-            sends.spawn(async move {
-                let failure = poster.post(&parcel).await.err();
-                let _ = reports.send(SendReport { lease: parcel.lease, failure }).await;
-            });
         }
-        drop(self.reports);
-        // The hub ends its side once it has read every report.
-        let _ = timeout(DRAIN, async { while let Ok(Some(_)) = self.parcels.message().await {} }).await;
-        Ok(())
+        sends.shutdown().await;
+        self.hubs.close().await;
+    }
+}
+
+async fn deliver(poster: Arc<Poster>, hubs: Arc<Links<SendReport>>, link: u64, parcel: Parcel) {
+    let failure = poster.post(&parcel).await.err();
+    // The hub that leased it counts it against the platform's cap, but any can record the result.
+    let hub = match hubs.by_id(link) {
+        Some(hub) => Ok(hub),
+        None => hubs.pick(&parcel.thread).await,
+    };
+    if let Ok(hub) = hub {
+        let _ = hub.sender.send(SendReport { lease: parcel.lease, failure }).await;
     }
 }

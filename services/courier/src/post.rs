@@ -1,14 +1,16 @@
 //! One signed request, and what its answer means.
 
 use std::error::Error;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use agenthub_protocol::signature::{Secret, signed_headers};
-use agenthub_rpc::Parcel;
 use agenthub_rpc::send_report::Failure;
+use agenthub_rpc::{PROVIDER, Parcel};
+use agenthub_telemetry::{Span, metrics};
 use ipnet::IpNet;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Client, StatusCode};
+use reqwest::{Client, ClientBuilder, StatusCode};
 use url::Url;
 
 use crate::guard::{Guard, Refused};
@@ -20,29 +22,46 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(crate) struct Poster {
     guard: Guard,
-    client: Client,
+    guarded: Client,
+    /// For the provider's own webhook. Made on first use, since most hubs have none.
+    unguarded: OnceLock<Option<Client>>,
+    timeout: Duration,
 }
 
 impl Poster {
     pub(crate) fn new(allow: &[IpNet], timeout: Duration) -> Result<Self, reqwest::Error> {
         let guard = Guard::new(allow);
-        // A redirect or a proxy would dial an address that the guard has not seen.
-        let client = Client::builder()
-            .dns_resolver(guard.clone())
-            .redirect(reqwest::redirect::Policy::none())
-            .no_proxy()
-            .timeout(timeout)
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .user_agent(concat!("AgentHub/", env!("CARGO_PKG_VERSION")))
-            .build()?;
-        Ok(Self { guard, client })
+        let guarded = client(timeout).dns_resolver(guard.clone()).build()?;
+        Ok(Self { guard, guarded, unguarded: OnceLock::new(), timeout })
     }
 
     pub(crate) async fn post(&self, parcel: &Parcel) -> Result<(), Failure> {
+        let (span, started) = (Span::child("courier.send", parcel.traceparent.as_deref()), Instant::now());
+        let result =
+            self.request(parcel, span.traceparent()).await.inspect_err(|failure| span.fail(&failure.reason));
+        let outcome = result
+            .as_ref()
+            .map_or_else(|it| if it.rejected { "rejected" } else { "failed" }, |()| "delivered");
+        metrics::callback(outcome, started.elapsed());
+        result
+    }
+
+    async fn request(&self, parcel: &Parcel, traceparent: Option<String>) -> Result<(), Failure> {
         let url = Url::parse(&parcel.url).map_err(|_| failure("invalid URL", true))?;
-        self.guard.check_literal(&url).map_err(|refused| failure(refused, true))?;
-        let headers = sign(parcel).ok_or_else(|| failure("cannot sign", true))?;
-        let request = self.client.post(url).headers(headers).body(parcel.json.clone());
+        let client = if parcel.lease.as_ref().is_some_and(|lease| lease.instance == PROVIDER) {
+            let client = self.unguarded.get_or_init(|| client(self.timeout).build().ok());
+            client.as_ref().ok_or_else(|| failure("no HTTP client", false))?
+        } else {
+            self.guard.check_literal(&url).map_err(|refused| failure(refused, true))?;
+            &self.guarded
+        };
+        let mut request = client
+            .post(url)
+            .headers(sign(parcel).ok_or_else(|| failure("cannot sign", true))?)
+            .body(parcel.json.clone());
+        if let Some(traceparent) = traceparent {
+            request = request.header("traceparent", traceparent);
+        }
         let mut answer = request.send().await.map_err(|error| unanswered(&error))?;
 
         let (status, retry_after_secs) = (answer.status(), retry_after(answer.headers(), SystemTime::now()));
@@ -61,6 +80,16 @@ impl Poster {
             ..failure(format_args!("http {}", status.as_u16()), status.is_client_error() && !may_pass)
         })
     }
+}
+
+/// A redirect or a proxy would dial an address that the guard has not seen.
+fn client(timeout: Duration) -> ClientBuilder {
+    Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .timeout(timeout)
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .user_agent(concat!("AgentHub/", env!("CARGO_PKG_VERSION")))
 }
 
 fn sign(parcel: &Parcel) -> Option<HeaderMap> {

@@ -53,6 +53,7 @@ pub struct Launcher<'a> {
     pub session: &'a Session,
     pub dir: &'a Path,
     pub hub_url: &'a str,
+    pub traceparent: Option<&'a str>,
     pub control: &'a Control,
     pub deadline: Instant,
 }
@@ -133,6 +134,7 @@ impl Launcher<'_> {
             .current_dir(self.dir)
             .env("PWD", self.dir)
             .env("AGENTHUB_URL", self.hub_url)
+            .envs(self.traceparent.filter(|value| is_traceparent(value)).map(|value| ("TRACEPARENT", value)))
             .env("AGENTHUB_RUN_TOKEN", self.control.token.borrow().expose())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -148,6 +150,12 @@ impl Launcher<'_> {
         lifeline.write_all(format!("{}\n", id.as_raw_nonzero()).as_bytes()).await?;
         Ok((Group { id, leader, guard }, stdin, stdout, stderr))
     }
+}
+
+/// The hub chooses this value, and must not be able to put anything else into an agent's environment.
+fn is_traceparent(value: &str) -> bool {
+    value.split('-').map(str::len).eq([2, 32, 16, 2])
+        && value.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }
 
 struct Group {

@@ -111,6 +111,7 @@ impl Runner {
             session: &session,
             dir: &checkout.dir,
             hub_url: self.hub.url(),
+            traceparent: assignment.traceparent.as_deref(),
             control,
             deadline: Instant::now() + Duration::from_secs(agent.config.timeout_secs.into()),
         };

@@ -36,6 +36,8 @@ pub struct Daemon {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Agent {
+    /// Part of its sessions' keys, so that a later namesake starts with no history.
+    pub id: i64,
     pub name: Name,
     pub spec: AgentSpec,
 }

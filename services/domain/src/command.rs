@@ -24,7 +24,7 @@ pub enum Command {
     Event(Box<Notification>),
     Act { token: Token, action: Action, idempotency_key: Option<Key> },
     FetchRun { token: Token },
-    Daemon { daemon: DaemonId, socket: Socket, report: DaemonReport },
+    Daemon { socket: Socket, report: DaemonReport },
     Delivered { platform: PlatformId, delivery: DeliveryId, lease: u32, result: Result<(), Failure> },
     Owner { token: TokenHash, change: Box<Change> },
     Timer(Timer),
@@ -50,6 +50,8 @@ pub enum Timer {
     FillSlots(DaemonId),
     SendDue(PlatformId),
     EraseDeadLetter(DeliveryId),
+    /// The provider has suspended, resumed or deleted the instance.
+    ApplyState,
 }
 
 #[derive(Debug)]
@@ -77,7 +79,13 @@ pub enum Answer {
     Done,
     /// The inner answer is about something that did not exist before.
     Created(Box<Answer>),
-    Event(Accepted),
+    Event {
+        #[serde(flatten)]
+        accepted: Accepted,
+        /// Rides along so that the ingress learns of a new plan without asking.
+        #[serde(skip)]
+        events_per_second: Option<u32>,
+    },
     Action(ActionAccepted),
     Assignment(Box<Assignment>),
     Platform(Box<owner::Platform>),
@@ -103,6 +111,7 @@ pub struct Notification {
     pub text_hash: TextHash,
     pub input: Arc<Input>,
     pub input_bytes: usize,
+    pub trace: Option<Arc<str>>,
 }
 
 #[derive(Debug)]
@@ -136,6 +145,7 @@ impl Notification {
             text_hash,
             input_bytes: json::encode(&input).len(),
             input: Arc::new(input),
+            trace: None,
         }
     }
 }

@@ -14,14 +14,19 @@ use crate::record::Socket;
 #[derive(Debug)]
 pub enum Effect {
     Push(Socket, Push),
-    /// `lease` is absent for an activity, which is tried once and not stored.
-    Send {
-        platform: Arc<Platform>,
-        callback: Arc<Callback>,
-        lease: Option<u32>,
-    },
+    Send(Shipment),
     /// Work that is left for the next transaction, to keep this one short.
     Continue(Timer),
+}
+
+/// A callback for a courier.
+#[derive(Debug)]
+pub struct Shipment {
+    pub platform: Arc<Platform>,
+    pub callback: Arc<Callback>,
+    /// Absent for an activity, which is tried once and not stored.
+    pub lease: Option<u32>,
+    pub trace: Option<Arc<str>>,
 }
 
 #[derive(Debug)]

@@ -21,7 +21,7 @@ pub fn derive(instance_key: &[u8], purpose: &str) -> [u8; 32] {
     tag.as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
-/// A keyed hash of normalised text. Without the key, it confirms no guess about the text.
+/// A keyed hash of text. Without the key, it confirms no guess about the text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TextHash(pub String);
 
@@ -44,7 +44,12 @@ impl Keys {
         if !normal.is_ascii() && !is_nfc(&normal) {
             normal = normal.nfc().collect();
         }
-        TextHash(hex::encode(&hmac::sign(&self.text, normal.as_bytes()).as_ref()[..16]))
+        self.hash_verbatim(&normal)
+    }
+
+    /// Ignores only white space at the ends: inside code, it can be the whole point of a correction.
+    pub fn hash_verbatim(&self, text: &str) -> TextHash {
+        TextHash(hex::encode(&hmac::sign(&self.text, text.trim().as_bytes()).as_ref()[..16]))
     }
 
     /// Run tokens are signed rather than stored, so any hub can offer the same run again.

@@ -16,5 +16,6 @@ pub mod record;
 pub mod retry;
 pub mod rows;
 pub mod rules;
+pub mod tenancy;
 pub mod time;
 pub mod view;

@@ -12,6 +12,7 @@ use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd};
 use unicode_script::{Script, UnicodeScript};
 
 const AT_SIGNS: [char; 2] = ['@', '＠'];
+const MAX_NESTING_BYTES: usize = 96;
 const NOT_PROSE: [&[u8]; 9] =
     [b"code", b"pre", b"blockquote", b"q", b"tt", b"kbd", b"samp", b"script", b"style"];
 /// Tags that do not break a word: `jane<b>@claude</b>.com` is still an address.
@@ -59,16 +60,23 @@ impl Handle {
 }
 
 fn handles_in(word: &str) -> impl Iterator<Item = Handle> {
-    let url_start = if word.contains(AT_SIGNS) {
-        ["://", "www.", "mailto:"].map(|mark| word.find(mark))
-    } else {
-        [None; 3]
-    };
-    let word = &word[..url_start.into_iter().flatten().min().unwrap_or(word.len())];
-    word.match_indices(AT_SIGNS).filter_map(|(at, sign)| {
-        let continues_a_word = |c: char| (is_letter_or_digit(c) && !is_unspaced(c)) || "_/\\@＠=".contains(c);
+    let url_start = word.contains(AT_SIGNS).then(|| url_start(word)).flatten().unwrap_or(word.len());
+    // `@claude/@codex` is a list, and `node_modules/@claude` a path.
+    let joiners = if word.starts_with(AT_SIGNS) { "_\\@＠=}" } else { "_\\@＠=}/" };
+    word[..url_start].match_indices(AT_SIGNS).filter_map(move |(at, sign)| {
+        let continues_a_word = |c: char| (is_letter_or_digit(c) && !is_unspaced(c)) || joiners.contains(c);
         if word[..at].ends_with(continues_a_word) { None } else { handle_at(&word[at + sign.len()..]) }
     })
+}
+
+/// Where a URL's scheme or host ends, with or without a scheme.
+fn url_start(word: &str) -> Option<usize> {
+    let has_a_domain = |host: &str| {
+        host.rsplit_once('.')
+            .is_some_and(|(_, last)| last.len() > 1 && last.bytes().all(|byte| byte.is_ascii_alphabetic()))
+    };
+    let path = word.find(['/', '?', '#']).filter(|&at| has_a_domain(&word[..at]));
+    [word.find("://"), word.find("mailto:"), path].into_iter().flatten().min()
 }
 
 fn handle_at(rest: &str) -> Option<Handle> {
@@ -76,8 +84,9 @@ fn handle_at(rest: &str) -> Option<Handle> {
     // Twice the longest name leaves room for marks that folding composes.
     let (last, c) = rest.char_indices().take(2 * NAME_CHARS).take_while(in_handle).last()?;
     let run = &rest[..last + c.len_utf8()];
-    let text = run.split("..").next()?.trim_end_matches(['.', '-']);
-    let ends_cleanly = !rest[text.len()..].starts_with(['/', '@', '＠']);
+    let text = run.split("..").next()?.split("--").next()?.trim_end_matches(['.', '-']);
+    let after = &rest[text.len()..];
+    let ends_cleanly = after.starts_with("/@") || !after.starts_with(['/', '@', '＠']);
     Some(Handle { text: fold(text), ends_cleanly })
 }
 
@@ -90,27 +99,48 @@ fn is_unspaced(c: char) -> bool {
 }
 
 fn prose(markdown: &str) -> String {
-    let mut prose = String::new();
-    let mut hidden_by = 0_usize;
-    for Ok(token) in Tokenizer::new(&render(markdown)) {
+    let mut prose = Vec::new();
+    // Where each open tag began. Text is dropped only when its tag closes, because people also write
+    // `<script>` or `Option<Code>` in the middle of a sentence.
+    let mut open = NOT_PROSE.map(|_| Vec::new());
+    for Ok(token) in Tokenizer::new(&render(&flatten(markdown))) {
         let tag = match &token {
-            Token::String(text) if hidden_by == 0 => {
-                prose.push_str(&String::from_utf8_lossy(text));
+            Token::String(text) => {
+                prose.extend_from_slice(text);
                 continue;
             }
             Token::StartTag(tag) => tag.name.as_slice(),
             Token::EndTag(tag) => tag.name.as_slice(),
             _ => continue,
         };
-        if NOT_PROSE.contains(&tag) {
-            hidden_by =
-                if matches!(token, Token::StartTag(_)) { hidden_by + 1 } else { hidden_by.saturating_sub(1) };
+        if let Some(kind) = NOT_PROSE.iter().position(|name| *name == tag) {
+            if matches!(token, Token::StartTag(_)) {
+                open[kind].push(prose.len());
+            } else if let Some(start) = open[kind].pop() {
+                prose.truncate(start);
+                open.iter_mut().for_each(|starts| starts.truncate(starts.partition_point(|&at| at <= start)));
+            }
         }
         if !WITHIN_A_WORD.contains(&tag) {
-            prose.push(' ');
+            prose.push(b' ');
         }
     }
-    prose
+    String::from_utf8_lossy(&prose).into_owned()
+}
+
+/// The parser visits every open quote and list for every line, so thousands of them take quadratic
+/// time. What is nested deeper than anyone writes becomes one quote.
+fn flatten(markdown: &str) -> String {
+    let mut flat = String::with_capacity(markdown.len());
+    for line in markdown.split_inclusive(['\n', '\r']) {
+        let content = line.trim_start_matches(|c: char| c.is_ascii_digit() || " \t>-+*.)".contains(c));
+        if line.len() - content.len() > MAX_NESTING_BYTES && !content.trim().is_empty() {
+            flat.extend([&line[..MAX_NESTING_BYTES], " > ", content]);
+        } else {
+            flat.extend([&line[..(line.len() - content.len()).min(MAX_NESTING_BYTES)], content]);
+        }
+    }
+    flat
 }
 
 fn render(markdown: &str) -> String {
@@ -188,6 +218,11 @@ mod tests {
             "<!-- template --> @claude",
             "见https://example.test/a，@claude看",
             "👋@claude",
+            "@claude--can you look",
+            "awww.@claude",
+            "The <script> tag is not escaped. @claude",
+            "Option<Code> is wrong, @claude",
+            "<script>if (a<b) x</script> @claude",
         ] {
             assert_eq!(woken(text), "claude", "{text:?}");
         }
@@ -232,6 +267,10 @@ mod tests {
             "node_modules/@claude",
             "\\@claude",
             "@all",
+            "example.com/#@claude",
+            "www.example.com?q=a&@claude",
+            "${USER}@claude",
+            "<blockquote></code>@claude</blockquote>",
         ] {
             assert_eq!(woken(text), "", "{text:?}");
         }
@@ -243,6 +282,16 @@ mod tests {
         assert_eq!(woken("@小助看一下"), "小助");
         assert_eq!(woken("@codex, @GPT-5.5. @codex @my_bot"), "codex gpt-5.5 my_bot");
         assert_eq!(woken("@claude和@codex"), "claude codex");
+        assert_eq!(woken("@claude/@codex look"), "claude codex");
+    }
+
+    #[test]
+    fn deep_nesting_is_flattened_and_stays_quoted() {
+        for marker in [">", "- ", "1. "] {
+            let text = format!("@codex\n\n{}> @claude\n\n@my_bot", marker.repeat(10_000));
+            assert!(flatten(&text).len() < 200);
+            assert_eq!(woken(&text), "codex my_bot");
+        }
     }
 
     proptest! {

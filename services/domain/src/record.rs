@@ -125,6 +125,7 @@ pub struct Run {
     pub id: RunId,
     pub state: RunState,
     pub place: Place,
+    pub agent_id: i64,
     pub scope: Arc<str>,
     pub access: Access,
     pub session: SessionId,
@@ -153,6 +154,9 @@ pub struct Run {
     pub ended_at: Option<Millis>,
     /// When the timers should look at it again.
     pub due_at: Option<Millis>,
+    /// The trace of its first event, which its offer and its callbacks continue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -264,14 +268,19 @@ pub struct Input {
 /// number, so this is the connection's epoch: a frame from any other socket changes nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Socket {
+    pub daemon: DaemonId,
     pub gateway: Arc<str>,
     pub number: u64,
+    /// By the gateway's clock.
+    pub opened_at: Millis,
 }
 
 /// A daemon's connection, and the runs that it holds with or without one.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Link {
     pub socket: Option<Socket>,
+    /// That of the latest socket, kept after it closes.
+    pub opened_at: Millis,
     pub token: TokenHash,
     /// The agents of its `hello`.
     pub agents: BTreeSet<Name>,
@@ -287,6 +296,7 @@ pub struct Delivery {
     pub place: Place,
     pub run: Option<RunId>,
     pub kind: ActionType,
+    pub text_bytes: usize,
     pub created_at: Millis,
     pub stage: DeliveryStage,
     /// Counts every lease, to tell a current report from a stale one.
@@ -294,6 +304,8 @@ pub struct Delivery {
     pub failures: u32,
     pub rejections: u32,
     pub last_error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

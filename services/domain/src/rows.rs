@@ -88,6 +88,11 @@ impl<K: Clone + Eq + Hash, V: Clone> Table<K, V> {
         known?.as_ref()
     }
 
+    /// Like [`Self::get`], but a row that is not loaded is not asked for.
+    pub(crate) fn peek(&self, key: &K) -> Option<&V> {
+        self.changed.get(key).or_else(|| self.stored.get(key))?.as_ref()
+    }
+
     pub(crate) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         if !self.changed.contains_key(key) {
             self.put(key.clone(), self.get(key)?.clone());

@@ -1,51 +1,44 @@
-//! The gateway role: it holds daemons' WebSockets, and carries their frames over one stream to the
+//! The gateway role: it holds daemons' WebSockets, and carries their frames over one stream to each
 //! hub. It has no database.
 
+mod frames;
 mod held;
 mod socket;
+mod switchboard;
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::time::Duration;
 
+use agenthub_bus::Routes;
 use agenthub_protocol::frame::{DaemonFrame, HubFrame};
 use agenthub_protocol::limits;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_rpc::gateway_client::GatewayClient;
-use agenthub_rpc::to_socket::Order;
-use agenthub_rpc::{AuthenticateRequest, Channel, FromSocket, GATEWAY_ID, ToSocket};
-use agenthub_web::{Bearer, Edge, Refusal};
+use agenthub_rpc::{AuthenticateRequest, Hubs};
+use agenthub_web::{Addressed, Bearer, ReadTimeout, Refusal};
+use axum::Router;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::{State, WebSocketUpgrade};
 use axum::response::Response;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tonic::{Request, Status, Streaming};
+use tonic::Status;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::socket::Connection;
+use crate::switchboard::Switchboard;
 
-/// When this is full, sockets stop reading.
-const REPORTS: usize = 256;
-/// An offer and an answer for each slot, and a cancellation for each run that a `hello` may list.
-const ORDERS_PER_SOCKET: usize = 2 * limits::SLOTS as usize + socket::MAX_RUNNING;
+/// At shutdown, sockets close at this pace, so that their daemons do not all come back at once.
+const CLOSE_EVERY: Duration = Duration::from_millis(1);
+const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Gateway {
-    shared: Arc<Shared>,
-    orders: Streaming<ToSocket>,
-}
-
-struct Shared {
-    hub: GatewayClient<Channel>,
-    reports: mpsc::Sender<FromSocket>,
-    sockets: Mutex<HashMap<u64, mpsc::Sender<Order>>>,
-    next_socket: AtomicU64,
-    tasks: TaskTracker,
-    shutdown: CancellationToken,
+    switchboard: Arc<Switchboard>,
+    routes: Routes,
+    connections: TaskTracker,
 }
 
 #[derive(OpenApi)]
@@ -53,52 +46,39 @@ struct Shared {
 struct Frames;
 
 impl Gateway {
-    pub async fn link(hub: Channel, shutdown: CancellationToken) -> Result<Self, Status> {
-        let mut hub = GatewayClient::new(hub);
-        let (reports, outgoing) = mpsc::channel(REPORTS);
-        let mut request = Request::new(ReceiverStream::new(outgoing));
-        request.metadata_mut().insert(GATEWAY_ID, rand::random::<u64>().into());
-        let orders = hub.link(request).await?.into_inner();
-        let (sockets, next_socket, tasks) = (Mutex::default(), AtomicU64::new(1), TaskTracker::new());
-        Ok(Self { shared: Arc::new(Shared { hub, reports, sockets, next_socket, tasks, shutdown }), orders })
+    pub fn new(hubs: &Hubs, routes: Routes) -> Self {
+        Self { switchboard: Switchboard::new(hubs), routes, connections: TaskTracker::new() }
     }
 
-    pub fn router(&self) -> OpenApiRouter {
-        OpenApiRouter::with_openapi(Frames::openapi())
-            .routes(routes!(connect_daemon))
-            .with_state(self.shared.clone())
+    pub fn is_linked(&self) -> bool {
+        self.switchboard.hubs.any()
     }
 
-    /// Passes the hub's orders to their sockets. At shutdown, waits for the sockets to close.
-    pub async fn run(mut self) -> Result<(), Status> {
-        while let Some(message) = self.shared.shutdown.run_until_cancelled(self.orders.message()).await {
-            let ToSocket { socket, order } =
-                message?.ok_or_else(|| Status::unavailable("the hub ended the link"))?;
-            let mut sockets = self.shared.sockets();
-            if let (Some(orders), Some(order)) = (sockets.get(&socket), order)
-                && orders.try_send(order).is_err()
-            {
-                // It has stopped reading. This closes it, and its next `hello` sorts out the rest.
-                sockets.remove(&socket);
-            }
+    pub fn router(&self) -> Router {
+        Router::from(routes()).with_state(self.clone())
+    }
+
+    /// Runs until shutdown, or until the hubs have given this gateway up. Its sockets are then
+    /// connected to nothing, and starting again under a new id is the sure way to close them all.
+    pub async fn run(self, shutdown: CancellationToken) -> Result<(), Status> {
+        tokio::select! {
+            ((), ()) = async { tokio::join!(self.routes.keep_alive(shutdown.clone()), shutdown.cancelled()) } => {}
+            why = self.switchboard.tend() => return Err(why),
         }
-        self.shared.tasks.close();
-        self.shared.tasks.wait().await;
+        self.switchboard.close_all((CLOSE_EVERY * self.connections.len() as u32).min(LONGEST_DRAIN));
+        self.connections.close();
+        self.connections.wait().await;
+        self.switchboard.hubs.close().await;
         Ok(())
     }
 }
 
-impl Shared {
-    fn sockets(&self) -> MutexGuard<'_, HashMap<u64, mpsc::Sender<Order>>> {
-        self.sockets.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+pub fn openapi() -> utoipa::openapi::OpenApi {
+    routes().into_openapi()
+}
 
-    fn register(&self) -> (u64, mpsc::Receiver<Order>) {
-        let number = self.next_socket.fetch_add(1, Ordering::Relaxed);
-        let (sender, orders) = mpsc::channel(ORDERS_PER_SOCKET);
-        self.sockets().insert(number, sender);
-        (number, orders)
-    }
+fn routes() -> OpenApiRouter<Gateway> {
+    OpenApiRouter::with_openapi(Frames::openapi()).routes(routes!(connect_daemon))
 }
 
 /// Open a daemon's WebSocket
@@ -107,18 +87,22 @@ impl Shared {
     responses((status = 101, description = "The daemon sends `DaemonFrame`s, `hello` first, and the hub `HubFrame`s")),
 )]
 async fn connect_daemon(
-    State(gateway): State<Arc<Shared>>,
-    edge: Edge,
+    State(gateway): State<Gateway>,
+    Addressed(name): Addressed,
+    ReadTimeout(patience): ReadTimeout,
     Bearer(token): Bearer,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Refusal> {
-    let request = AuthenticateRequest { instance: edge.instance, token: token.expose().to_owned() };
-    let daemon = gateway.hub.clone().authenticate(request).await?.into_inner().daemon;
+    let mut hub = GatewayClient::new(gateway.switchboard.hubs.pick(name.as_str()).await?.channel.clone());
+    let request = AuthenticateRequest { instance_name: name.to_string(), token: token.expose().to_owned() };
+    let daemon = hub.authenticate(request).await?.into_inner();
     let upgrade = upgrade.map_err(|why| Problem::new(Code::MalformedRequest, why.body_text()))?;
     // The default read buffer would make an idle socket cost 134 KiB.
     let upgrade =
-        upgrade.read_buffer_size(4096).max_frame_size(limits::FRAME).max_message_size(limits::FRAME);
-    Ok(upgrade.on_upgrade(move |socket| {
-        gateway.tasks.clone().track_future(Connection::new(gateway, socket, edge, daemon).serve(token))
+        upgrade.read_buffer_size(1024).max_frame_size(limits::FRAME).max_message_size(limits::FRAME);
+    Ok(upgrade.on_upgrade(move |socket| async move {
+        // A task of its own, so that the state of the upgrade is not kept for the connection's life.
+        let connections = gateway.connections.clone();
+        connections.spawn(Box::new(Connection::new(gateway, socket, name, daemon)).serve(token, patience));
     }))
 }

@@ -6,26 +6,33 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agenthub_domain::catalog::DaemonId;
 use agenthub_domain::command::{Answer, Command, DaemonReport};
 use agenthub_domain::effect::{Effect, Push};
-use agenthub_domain::record::{InstanceId, Socket};
+use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::{self, Outcome, World};
-use agenthub_protocol::problem::Problem;
+use agenthub_protocol::frame::close::TRY_AGAIN;
+use agenthub_protocol::problem::{Code, Problem};
 use agenthub_store::{Error, Store, Transaction};
+use agenthub_telemetry::metrics;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::backlog::Backlog;
+use crate::dispatcher::Orders;
 use crate::now;
 use crate::peers::Peers;
 use crate::sends::SendsUnderWay;
 
-const QUEUE: usize = 4096;
+const QUEUE: usize = 1024;
+const BACKLOG: usize = 16_384;
+/// Past this an instance's new events are refused, which keeps room for everyone else's.
+const BACKLOG_PER_INSTANCE: usize = 2048;
 const BATCH_COMMANDS: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const TRY_AGAIN_LATER: u16 = 1013;
+/// Longer than another hub that stalls can hold a lock.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(12);
 
 pub(crate) type Reply = Result<Answer, Problem>;
 
@@ -57,9 +64,9 @@ pub(crate) struct Committer {
     store: Store,
     peers: Arc<Peers>,
     queue: mpsc::Receiver<Job>,
+    backlog: Backlog<Job>,
+    orders: Orders,
     sends: SendsUnderWay,
-    /// Our own jobs for the next batch. They bypass the queue, which only this task can drain.
-    next: Vec<Job>,
     /// Reports that failed to commit and that nobody will repeat.
     retries: Vec<Job>,
     retry_at: Instant,
@@ -76,30 +83,29 @@ enum Failure {
 }
 
 impl Committer {
-    pub(crate) fn new(store: Store, peers: Arc<Peers>) -> (Commands, Self) {
+    pub(crate) fn new(store: Store, peers: Arc<Peers>, orders: Orders) -> (Commands, Self) {
         let (sender, queue) = mpsc::channel(QUEUE);
-        let (next, retries, retry_at) = (Vec::new(), Vec::new(), Instant::now());
-        (
-            Commands(sender),
-            Self { store, peers, queue, sends: SendsUnderWay::default(), next, retries, retry_at },
-        )
+        let (backlog, sends, retries, retry_at) =
+            (Backlog::new(), SendsUnderWay::default(), Vec::new(), Instant::now());
+        (Commands(sender), Self { store, peers, queue, backlog, orders, sends, retries, retry_at })
     }
 
-    pub(crate) fn disconnect(&mut self, sockets: Vec<(InstanceId, DaemonId, Socket)>) {
-        self.next.extend(sockets.into_iter().map(|(instance, daemon, socket)| Job {
-            instance,
-            command: Command::Daemon { daemon, socket, report: DaemonReport::Disconnected },
-            reply: None,
-        }));
+    pub(crate) fn start_with(&mut self, commands: impl Iterator<Item = (InstanceId, Command)>) {
+        commands.for_each(|(instance, command)| self.admit(Job { instance, command, reply: None }));
     }
 
-    pub(crate) async fn run(mut self, stop: &CancellationToken) {
-        while let Some(jobs) = self.gather(stop).await {
+    pub(crate) async fn run(mut self, stop: CancellationToken) {
+        while let Some(jobs) = self.gather(&stop).await {
             let mut pending = vec![jobs];
             while let Some(mut jobs) = pending.pop() {
                 let mut batch = Batch::new();
                 jobs.drain(..).for_each(|job| batch.entry(job.instance).or_default().push(job));
-                let failure = match self.commit(&batch).await {
+                let started = Instant::now();
+                let committed = timeout(COMMIT_TIMEOUT, self.commit(&batch))
+                    .await
+                    .unwrap_or(Err(Failure::Outside(Error::Timeout)));
+                metrics::commit(batch.values().map(Vec::len).sum(), started.elapsed(), committed.is_ok());
+                let failure = match committed {
                     Ok(outcomes) => {
                         self.settle(batch, outcomes);
                         continue;
@@ -123,27 +129,54 @@ impl Committer {
 
     /// Waits for work, then takes all that is there. `None` once stopped and drained.
     async fn gather(&mut self, stop: &CancellationToken) -> Option<Vec<Job>> {
-        let mut jobs = self.next.split_off(self.next.len().saturating_sub(BATCH_COMMANDS / 2));
-        if jobs.is_empty() {
+        while self.backlog.len() == 0 {
             tokio::select! {
                 biased;
-                () = sleep_until(self.retry_at), if !self.retries.is_empty() => jobs.append(&mut self.retries),
-                job = self.queue.recv() => jobs.push(job?),
-                () = stop.cancelled() => return None,
+                () = stop.cancelled(), if !self.queue.is_closed() => self.queue.close(),
+                job = self.queue.recv() => self.admit(job?),
+                () = sleep_until(self.retry_at), if !self.retries.is_empty() => self.admit_retries(),
             }
         }
-        let mut bytes: usize = jobs.iter().map(|job| job.command.weight()).sum();
-        while jobs.len() < BATCH_COMMANDS && bytes < BATCH_BYTES {
-            let Ok(job) = self.queue.try_recv() else { break };
-            bytes += job.command.weight();
-            jobs.push(job);
+        if stop.is_cancelled() {
+            self.queue.close();
+        } else if !self.retries.is_empty() && self.retry_at <= Instant::now() {
+            self.admit_retries();
         }
-        for job in &jobs {
+        while self.backlog.len() < BACKLOG
+            && let Ok(job) = self.queue.try_recv()
+        {
+            self.admit(job);
+        }
+        let (mut jobs, mut bytes) = (Vec::new(), 0);
+        while jobs.len() < BATCH_COMMANDS
+            && bytes < BATCH_BYTES
+            && let Some(job) = self.backlog.pop()
+        {
             if let Command::Delivered { platform, delivery, .. } = &job.command {
                 self.sends.ended(job.instance, *platform, delivery);
             }
+            bytes += job.command.weight();
+            jobs.push(job);
         }
         Some(jobs)
+    }
+
+    fn admit(&mut self, job: Job) {
+        if matches!(job.command, Command::Event(_))
+            && self.backlog.len_of(job.instance) >= BACKLOG_PER_INSTANCE
+        {
+            let refusal = Problem::new(
+                Code::RateLimited,
+                "this instance sends events faster than they can be committed",
+            );
+            job.reply.map(|reply| reply.send(Err(refusal)));
+        } else {
+            self.backlog.push(job.instance, job);
+        }
+    }
+
+    fn admit_retries(&mut self) {
+        std::mem::take(&mut self.retries).into_iter().for_each(|job| self.admit(job));
     }
 
     async fn commit(&mut self, batch: &Batch) -> Result<Vec<(InstanceId, Option<Outcome>)>, Failure> {
@@ -179,16 +212,22 @@ impl Committer {
         let now = now();
         for (instance, outcome) in outcomes {
             let (Some(outcome), Some(jobs)) = (outcome, batch.remove(&instance)) else { continue };
+            outcome.decisions.iter().for_each(|decision| metrics::decision(&decision.kind));
             for effect in outcome.effects {
                 match effect {
-                    Effect::Push(socket, push) => self.peers.push(&socket, push),
-                    Effect::Send { platform, callback, lease } => {
-                        if let Some(lease) = self.peers.send(instance, &platform, &callback, lease, now) {
-                            self.sends.started(instance, platform.id, callback.id.clone(), now + lease);
+                    Effect::Push(socket, push) => self.orders.push(instance, &socket, push),
+                    Effect::Send(shipment) => {
+                        if let Some(lease) = self.peers.send(instance, &shipment, now) {
+                            self.sends.started(
+                                instance,
+                                shipment.platform.id,
+                                shipment.callback.id.clone(),
+                                now + lease,
+                            );
                         }
                     }
                     Effect::Continue(timer) => {
-                        self.next.push(Job { instance, command: Command::Timer(timer), reply: None })
+                        self.admit(Job { instance, command: Command::Timer(timer), reply: None })
                     }
                 }
             }
@@ -198,7 +237,7 @@ impl Committer {
         }
         // What is left was for instances that do not exist.
         for reply in batch.into_values().flatten().filter_map(|job| job.reply) {
-            let _ = reply.send(Err(Problem::unauthorized("credential")));
+            let _ = reply.send(Err(Problem::no_instance()));
         }
     }
 
@@ -207,7 +246,11 @@ impl Committer {
         match &job.command {
             Command::Daemon { socket, report: DaemonReport::Hello { .. }, .. } => {
                 let reason = "the hub cannot take connections now";
-                self.peers.push(socket, Push::Close { code: TRY_AGAIN_LATER, reason, after: Duration::ZERO });
+                self.orders.push(
+                    job.instance,
+                    socket,
+                    Push::Close { code: TRY_AGAIN, reason, after: Duration::ZERO },
+                );
             }
             Command::Daemon { report: DaemonReport::Disconnected, .. } | Command::Delivered { .. } => {
                 if self.retries.is_empty() {

@@ -1,51 +1,115 @@
 //! The hub role: it decides, commits, dispatches and runs timers.
 //!
-//! `service` turns gRPC calls into commands, `committer` commits them in groups, and `peers` passes
-//! what follows to gateways and couriers.
+//! `service` turns gRPC calls into commands, `committer` commits them in groups, and `dispatcher`
+//! and `peers` carry out what follows.
 
+mod backlog;
 mod committer;
+mod dispatcher;
+mod housekeeping;
+mod liveness;
 mod peers;
 mod sends;
 mod service;
 mod timers;
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use agenthub_bus::{Routes, RunQueue};
 use agenthub_domain::time::Millis;
-use agenthub_store::Store;
+use agenthub_store::{Directory, Store};
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
 
-use crate::committer::{Commands, Committer};
+use crate::committer::Committer;
+use crate::dispatcher::Dispatcher;
+pub use crate::housekeeping::Billing;
 use crate::peers::Peers;
+use crate::service::Service;
+
+/// Between telling the other roles that we are leaving and the last commit.
+const TIME_TO_MOVE_ON: Duration = Duration::from_secs(1);
+
+/// What a hub has when it is one of several.
+pub struct Cluster {
+    pub queue: Option<RunQueue>,
+    pub routes: Routes,
+    pub billing: Option<Billing>,
+}
 
 pub struct Hub {
-    store: Store,
-    peers: Arc<Peers>,
-    commands: Commands,
+    service: Service,
     committer: Committer,
+    dispatcher: Dispatcher,
+    billing: Option<Billing>,
 }
 
 impl Hub {
     /// Takes over a database that no other hub is using: what the previous process left connected
     /// or leased is let go at once, instead of when it times out.
-    pub async fn take_over(store: Store) -> Result<Self, agenthub_store::Error> {
-        let peers = Arc::new(Peers::default());
-        let (commands, mut committer) = Committer::new(store.clone(), peers.clone());
-        committer.disconnect(store.open_sockets().await?);
+    pub async fn alone(store: Store) -> Result<Self, agenthub_store::Error> {
+        let mut hub = Self::new(
+            store.clone(),
+            Cluster { queue: None, routes: Routes::new(None), billing: None },
+            false,
+        );
+        hub.committer.start_with(store.open_sockets(None).await?.into_iter().map(liveness::disconnection));
         store.expire_delivery_leases(now()).await?;
-        Ok(Self { store, peers, commands, committer })
+        Ok(hub)
     }
 
-    pub fn routes(&self) -> Routes {
-        service::routes(self.store.clone(), self.commands.clone(), self.peers.clone())
+    pub fn in_cluster(store: Store, cluster: Cluster) -> Self {
+        Self::new(store, cluster, true)
     }
 
-    /// Runs until `stop`, and commits what was queued before it.
-    pub async fn run(self, stop: CancellationToken) {
-        let timers = stop.run_until_cancelled(timers::run(self.store, self.commands));
-        tokio::join!(self.committer.run(&stop), timers);
+    fn new(store: Store, cluster: Cluster, is_replica: bool) -> Self {
+        let peers = Arc::new(Peers::default());
+        let (offers, dispatcher) =
+            Dispatcher::new(store.clone(), peers.clone(), cluster.queue, cluster.routes);
+        let (commands, committer) = Committer::new(store.clone(), peers.clone(), offers);
+        let (leaving, stopped) = (CancellationToken::new(), CancellationToken::new());
+        let directory = Directory::new(store.clone());
+        let service =
+            Service::new(service::Parts { store, directory, commands, peers, is_replica, leaving, stopped });
+        Self { service, committer, dispatcher, billing: cluster.billing }
+    }
+
+    pub fn routes(&self) -> tonic::service::Routes {
+        self.service.routes()
+    }
+
+    /// Runs until `shutdown`, and commits what was queued before it.
+    pub async fn run(self, shutdown: CancellationToken) {
+        let service::Parts { store, commands, peers, is_replica, leaving, stopped, .. } = &*self.service;
+        let background = shutdown.run_until_cancelled(async {
+            let liveness = async {
+                if *is_replica {
+                    liveness::run(store, commands, peers).await;
+                }
+            };
+            tokio::join!(
+                timers::run(store, commands),
+                housekeeping::run(store.clone(), peers.clone(), self.billing),
+                liveness
+            )
+        });
+        let last_call = CancellationToken::new();
+        let leave = async {
+            background.await;
+            leaving.cancel();
+            if *is_replica {
+                tokio::time::sleep(TIME_TO_MOVE_ON).await;
+            }
+            last_call.cancel();
+            Ok(())
+        };
+        // Tasks of their own, so that they can use another core than the timers and each other.
+        let committer = tokio::spawn(self.committer.run(last_call.clone()));
+        let dispatcher = tokio::spawn(self.dispatcher.run(leaving.clone()));
+        if let Err(died) = tokio::try_join!(leave, committer, dispatcher) {
+            std::panic::resume_unwind(died.into_panic());
+        }
+        stopped.cancel();
     }
 }
 

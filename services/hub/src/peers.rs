@@ -1,42 +1,47 @@
 //! The gateways and couriers that are linked to this hub, and the messages that go out to them.
 //!
-//! Nothing here waits. A message for a peer that is gone or far behind is dropped, like any other
-//! lost effect.
+//! A message for a peer that is gone or far behind is dropped, like any other lost effect.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use agenthub_domain::catalog::Platform;
-use agenthub_domain::effect::Push;
-use agenthub_domain::record::{InstanceId, Socket};
+use agenthub_domain::effect::Shipment;
+use agenthub_domain::record::InstanceId;
+use agenthub_domain::retry::Failure;
 use agenthub_domain::rules::World;
 use agenthub_domain::time::Millis;
-use agenthub_protocol::callback::Callback;
-use agenthub_protocol::frame::{Assignment, HubFrame};
-use agenthub_protocol::{json, limits};
-use agenthub_rpc::to_socket::{Close, Offer, Order};
-use agenthub_rpc::{Attempt, Lease, Parcel, ToSocket};
-use tokio::sync::mpsc;
+use agenthub_protocol::json;
+use agenthub_protocol::signature::Secret;
+use agenthub_rpc::{Lease, PROVIDER, Parcel, ToSocket};
+use tokio::sync::{mpsc, oneshot};
 
 const OUTGOING: usize = 65_536;
 /// Time for a report to come back and be committed, on top of the request's own timeout.
-const LEASE_MARGIN: Duration = Duration::from_secs(10);
+const LEASE_MARGIN: Duration = Duration::from_secs(5);
+
+/// Tells one link of a peer from the next, so that the end of the old cannot remove the new.
+pub(crate) type LinkId = u64;
 
 #[derive(Default)]
 pub(crate) struct Peers(Mutex<Linked>);
 
 #[derive(Default)]
 struct Linked {
-    gateways: HashMap<Arc<str>, mpsc::Sender<ToSocket>>,
+    last_link: LinkId,
+    gateways: HashMap<Arc<str>, (LinkId, mpsc::Sender<ToSocket>)>,
     gateway_ids: Arc<HashSet<Arc<str>>>,
-    courier: Option<Courier>,
+    couriers: HashMap<LinkId, Courier>,
+    /// Who waits for the report on the provider's webhook. There is one under way at a time.
+    provider_post: Option<(String, oneshot::Sender<Result<(), Failure>>)>,
 }
 
 struct Courier {
     parcels: mpsc::Sender<Parcel>,
     sends_per_platform: usize,
     lease: Duration,
+    is_leaving: bool,
+    unreported: HashSet<Lease>,
 }
 
 impl Peers {
@@ -44,100 +49,136 @@ impl Peers {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn link_gateway(&self, id: Arc<str>) -> mpsc::Receiver<ToSocket> {
+    /// The part of the rules' world that depends on who is linked.
+    pub(crate) fn world(&self) -> World {
+        let linked = self.linked();
+        let couriers = || linked.couriers.values().filter(|courier| !courier.is_leaving);
+        World {
+            gateways: linked.gateway_ids.clone(),
+            sends_per_platform: couriers().map(|courier| courier.sends_per_platform).min().unwrap_or(0),
+            send_lease: couriers().map(|courier| courier.lease).max().unwrap_or_default(),
+            ..World::default()
+        }
+    }
+}
+
+/// Gateways.
+impl Peers {
+    pub(crate) fn link_gateway(&self, id: Arc<str>) -> (LinkId, mpsc::Receiver<ToSocket>) {
         let (sender, receiver) = mpsc::channel(OUTGOING);
-        let mut linked = self.linked();
+        let linked = &mut *self.linked();
+        linked.last_link += 1;
         Arc::make_mut(&mut linked.gateway_ids).insert(id.clone());
-        linked.gateways.insert(id, sender);
-        receiver
+        linked.gateways.insert(id, (linked.last_link, sender));
+        (linked.last_link, receiver)
     }
 
-    pub(crate) fn unlink_gateway(&self, id: &str) {
+    pub(crate) fn unlink_gateway(&self, id: &str, link: LinkId) {
         let mut linked = self.linked();
-        Arc::make_mut(&mut linked.gateway_ids).remove(id);
-        linked.gateways.remove(id);
+        if linked.gateways.get(id).is_some_and(|(current, _)| *current == link) {
+            Arc::make_mut(&mut linked.gateway_ids).remove(id);
+            linked.gateways.remove(id);
+        }
     }
 
+    pub(crate) fn drop_gateway(&self, id: &str) {
+        let link = self.linked().gateways.get(id).map(|(link, _)| *link);
+        link.inspect(|link| self.unlink_gateway(id, *link));
+    }
+
+    pub(crate) fn push(&self, gateway: &str, order: ToSocket) {
+        if let Some((_, orders)) = self.linked().gateways.get(gateway) {
+            let _ = orders.try_send(order);
+        }
+    }
+}
+
+/// Couriers.
+impl Peers {
     pub(crate) fn link_courier(
         &self,
         sends_per_platform: usize,
         timeout: Duration,
-    ) -> mpsc::Receiver<Parcel> {
+    ) -> (LinkId, mpsc::Receiver<Parcel>) {
         let (parcels, receiver) = mpsc::channel(OUTGOING);
-        self.linked().courier = Some(Courier { parcels, sends_per_platform, lease: timeout + LEASE_MARGIN });
-        receiver
+        let (lease, unreported) = (timeout + LEASE_MARGIN, HashSet::new());
+        let linked = &mut *self.linked();
+        linked.last_link += 1;
+        linked.couriers.insert(
+            linked.last_link,
+            Courier { parcels, sends_per_platform, lease, is_leaving: false, unreported },
+        );
+        (linked.last_link, receiver)
     }
 
-    pub(crate) fn unlink_courier(&self) {
-        self.linked().courier = None;
+    pub(crate) fn courier_is_leaving(&self, link: LinkId) {
+        self.linked().couriers.entry(link).and_modify(|courier| courier.is_leaving = true);
     }
 
-    /// The part of the rules' world that depends on who is linked.
-    pub(crate) fn world(&self) -> World {
-        let linked = self.linked();
-        let (sends_per_platform, send_lease) = linked
-            .courier
-            .as_ref()
-            .map(|courier| (courier.sends_per_platform, courier.lease))
-            .unwrap_or_default();
-        World { gateways: linked.gateway_ids.clone(), sends_per_platform, send_lease, ..World::default() }
+    /// Gives the leases that it never reported on.
+    pub(crate) fn unlink_courier(&self, link: LinkId) -> HashSet<Lease> {
+        self.linked().couriers.remove(&link).map(|courier| courier.unreported).unwrap_or_default()
     }
 
-    pub(crate) fn push(&self, socket: &Socket, push: Push) {
-        let order = match push {
-            Push::Frame(frame) => Order::Frame(json::encode(&frame)),
-            Push::Offer { assignment, confirm } => {
-                let attempt = Some(Attempt { run: assignment.run.to_string(), attempt: assignment.attempt });
-                Order::Offer(Offer { attempt, frame: run_frame(assignment), confirm })
-            }
-            Push::Close { code, reason, after } => Order::Close(Close {
-                code: code.into(),
-                reason: reason.to_owned(),
-                after_ms: after.as_millis() as u64,
-            }),
-        };
-        if let Some(gateway) = self.linked().gateways.get(&socket.gateway) {
-            let _ = gateway.try_send(ToSocket { socket: socket.number, order: Some(order) });
+    /// Notes a report, and passes it on if it is about the provider's webhook.
+    pub(crate) fn reported(&self, link: LinkId, lease: &Lease, result: &Result<(), Failure>) {
+        let mut linked = self.linked();
+        linked.couriers.entry(link).and_modify(|courier| _ = courier.unreported.remove(lease));
+        if let Some((_, waiter)) =
+            linked.provider_post.take_if(|(id, _)| lease.instance == PROVIDER && *id == lease.delivery)
+        {
+            let _ = waiter.send(result.clone());
         }
     }
 
-    /// Hands a callback to the courier. Where a report will follow, says how long it may take.
-    pub(crate) fn send(
-        &self,
-        instance: InstanceId,
-        platform: &Platform,
-        callback: &Callback,
-        lease: Option<u32>,
-        now: Millis,
-    ) -> Option<Duration> {
-        let delivery = callback.id.to_string();
-        let parcel = Parcel {
-            lease: Some(Lease {
-                instance: instance.0,
-                platform: platform.id.0,
-                delivery,
-                number: lease.unwrap_or(0),
-            }),
+    /// Hands a callback to a courier. Where a report will follow, says how long it may take.
+    pub(crate) fn send(&self, instance: InstanceId, shipment: &Shipment, now: Millis) -> Option<Duration> {
+        let Shipment { platform, callback, lease, trace } = shipment;
+        let (delivery, number) = (callback.id.to_string(), lease.unwrap_or(0));
+        self.hand_over(Parcel {
+            lease: Some(Lease { instance: instance.0, platform: platform.id.0, delivery, number }),
             url: platform.spec.callback.to_string(),
             secrets: platform.secrets.live(now).map(|(secret, _)| secret.expose().to_owned()).collect(),
             json: json::encode(callback).into(),
             thread: callback.thread.to_string(),
-        };
-        let linked = self.linked();
-        let courier = linked.courier.as_ref()?;
+            traceparent: trace.as_deref().map(str::to_owned),
+        })
+    }
+
+    /// One signed try at the provider's own webhook.
+    pub(crate) async fn post_for_provider(
+        &self,
+        url: &str,
+        secret: &Secret,
+        id: &str,
+        json: String,
+    ) -> Result<(), Failure> {
+        let (waiter, report) = oneshot::channel();
+        self.linked().provider_post = Some((id.to_owned(), waiter));
+        let patience = self.hand_over(Parcel {
+            lease: Some(Lease { instance: PROVIDER, platform: 0, delivery: id.to_owned(), number: 1 }),
+            url: url.to_owned(),
+            secrets: vec![secret.expose().to_owned()],
+            json: json.into(),
+            ..Parcel::default()
+        });
+        let report = tokio::time::timeout(patience.ok_or_else(courier_lost)?, report).await;
+        report.ok().and_then(Result::ok).ok_or_else(courier_lost)?
+    }
+
+    fn hand_over(&self, parcel: Parcel) -> Option<Duration> {
+        let mut linked = self.linked();
+        let lease = parcel.lease.clone().filter(|lease| lease.number != 0);
+        // The least busy takes a callback. The oldest takes every activity, which keeps them in order.
+        let couriers = linked.couriers.iter_mut();
+        let (_, courier) = couriers
+            .min_by_key(|(link, it)| (it.is_leaving, lease.as_ref().map(|_| it.unreported.len()), **link))?;
         courier.parcels.try_send(parcel).ok()?;
-        lease.map(|_| courier.lease)
+        courier.unreported.insert(lease?);
+        Some(courier.lease)
     }
 }
 
-fn run_frame(assignment: Box<Assignment>) -> String {
-    let mut frame = HubFrame::Run(assignment);
-    let whole = json::encode(&frame);
-    if let HubFrame::Run(run) = &mut frame
-        && whole.len() > limits::RUN_FRAME
-    {
-        (run.title, run.url, run.messages, run.material, run.more) = (None, None, None, None, true);
-        return json::encode(&frame);
-    }
-    whole
+pub(crate) fn courier_lost() -> Failure {
+    Failure { reason: "the courier went away".to_owned(), rejected: false, retry_after: None }
 }

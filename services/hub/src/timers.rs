@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use agenthub_domain::command::{Command, Timer};
-use agenthub_store::Store;
+use agenthub_rpc::DEADLINE;
+use agenthub_store::{Error, Store};
 use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
 
 use crate::committer::Commands;
 use crate::now;
@@ -13,20 +15,20 @@ const INTERVAL: Duration = Duration::from_millis(250);
 /// Half a batch, which leaves room for live traffic while a backlog of timers drains.
 const PAGE: usize = 256;
 
-pub(crate) async fn run(store: Store, commands: Commands) {
+pub(crate) async fn run(store: &Store, commands: &Commands) {
     loop {
-        let more_are_due = sweep(&store, &commands).await.unwrap_or_else(|error| {
+        let more_are_due = sweep(store, commands).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot read the timers");
             false
         });
         if !more_are_due {
-            tokio::time::sleep(INTERVAL).await;
+            sleep(INTERVAL).await;
         }
     }
 }
 
-async fn sweep(store: &Store, commands: &Commands) -> Result<bool, agenthub_store::Error> {
-    let due = store.due_timers(now(), PAGE).await?;
+async fn sweep(store: &Store, commands: &Commands) -> Result<bool, Error> {
+    let due = timeout(DEADLINE, store.due_timers(now(), PAGE)).await.map_err(|_| Error::Timeout)??;
     // A platform at its cap stays due, so its timer is no reason to hurry.
     let page_was_full = due.iter().filter(|(_, timer)| !matches!(timer, Timer::SendDue(_))).count() >= PAGE;
     let answers =

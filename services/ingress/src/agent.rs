@@ -3,8 +3,8 @@
 use agenthub_protocol::action::{Action, ActionAccepted, IDEMPOTENCY_HEADER};
 use agenthub_protocol::frame::Assignment;
 use agenthub_protocol::problem::Problem;
-use agenthub_rpc::{ActRequest, FetchRunRequest};
-use agenthub_web::{Bearer, Edge, RawBody, Refusal};
+use agenthub_rpc::call::{Act, FetchRun, Request};
+use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
@@ -17,13 +17,13 @@ use crate::Ingress;
     responses((status = 200, description = "OK", body = Assignment)),
 )]
 pub(crate) async fn fetch_run(
-    State(mut ingress): State<Ingress>,
-    Edge { instance, .. }: Edge,
+    State(ingress): State<Ingress>,
+    Addressed(name): Addressed,
     Bearer(token): Bearer,
 ) -> Result<Response, Refusal> {
-    let answer =
-        ingress.hub.fetch_run(FetchRunRequest { instance, token: token.expose().to_owned() }).await?;
-    Ok(agenthub_web::json(StatusCode::OK, answer.into_inner().json))
+    let fetch = FetchRun { instance_name: name.to_string(), token: token.expose().to_owned() };
+    let answer = ingress.hub.call(name.as_str(), Request::FetchRun(fetch)).await?;
+    Ok(agenthub_web::json(StatusCode::OK, answer.json))
 }
 
 /// Take an action in the run's thread
@@ -33,8 +33,8 @@ pub(crate) async fn fetch_run(
     responses((status = 202, description = "Committed", body = ActionAccepted)),
 )]
 pub(crate) async fn act(
-    State(mut ingress): State<Ingress>,
-    Edge { instance, .. }: Edge,
+    State(ingress): State<Ingress>,
+    Addressed(name): Addressed,
     Bearer(token): Bearer,
     headers: HeaderMap,
     RawBody(json): RawBody,
@@ -42,9 +42,8 @@ pub(crate) async fn act(
     let key =
         headers.get(IDEMPOTENCY_HEADER).map(|key| String::from_utf8(key.as_bytes().to_vec())).transpose();
     let idempotency_key = key.map_err(|why| Problem::invalid(IDEMPOTENCY_HEADER, why))?;
-    let answer = ingress
-        .hub
-        .act(ActRequest { instance, token: token.expose().to_owned(), idempotency_key, json })
-        .await?;
-    Ok(agenthub_web::json(StatusCode::ACCEPTED, answer.into_inner().json))
+    let act =
+        Act { instance_name: name.to_string(), token: token.expose().to_owned(), idempotency_key, json };
+    let answer = ingress.hub.call(name.as_str(), Request::Act(act)).await?;
+    Ok(agenthub_web::json(StatusCode::ACCEPTED, answer.json))
 }

@@ -6,17 +6,29 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use agenthub_protocol::event::{Accepted, Event};
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::signature::{self, KEY_HEADER, Secret, SignatureError};
-use agenthub_rpc::{FindSecretRequest, SubmitEventRequest};
-use agenthub_web::{Edge, RawBody, Refusal};
+use agenthub_protocol::tenancy::InstanceName;
+use agenthub_rpc::FindSecretRequest;
+use agenthub_rpc::call::{Request, SubmitEvent};
+use agenthub_rpc::ingress_client::IngressClient;
+use agenthub_telemetry::Span;
+use agenthub_web::{Addressed, RawBody, Refusal};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 
 use crate::Ingress;
 
-/// Secrets by instance and key id. An entry cannot go stale, since the id is the secret's hash, and
-/// it need not expire, since the hub checks at each commit that the secret is still live.
-pub(crate) type Secrets = quick_cache::sync::Cache<(i64, String), Arc<Secret>>;
+/// What an instance's name and a key id stand for. Entries need no expiry: the id is the secret's
+/// hash, the hub checks at each commit that the secret is still live, and its answers keep the limit
+/// up to date.
+pub(crate) type Senders = quick_cache::sync::Cache<(InstanceName, String), Arc<Sender>>;
+
+#[derive(Clone)]
+pub(crate) struct Sender {
+    instance: i64,
+    secret: Secret,
+    events_per_second: Option<u32>,
+}
 
 /// Tell the hub about a comment
 #[utoipa::path(
@@ -29,27 +41,61 @@ pub(crate) type Secrets = quick_cache::sync::Cache<(i64, String), Arc<Secret>>;
     responses((status = 202, description = "Committed", body = Accepted)),
 )]
 pub(crate) async fn send_event(
-    State(mut ingress): State<Ingress>,
-    Edge { instance, .. }: Edge,
+    State(ingress): State<Ingress>,
+    Addressed(name): Addressed,
     headers: HeaderMap,
     RawBody(json): RawBody,
 ) -> Result<Response, Refusal> {
     let key_id = signature::header::<String>(&headers, KEY_HEADER).map_err(refuse)?.to_ascii_lowercase();
-    let secret = ingress.secret(instance, &key_id).await?;
+    let key = (name, key_id);
+    let sender = ingress.senders.get_or_insert_async(&key, ingress.find_sender(&key.0, &key.1)).await?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed();
-    let webhook_id = secret.verify(&headers, &json, now).map_err(refuse)?.to_string();
-    let answer = ingress.hub.submit_event(SubmitEventRequest { instance, key_id, webhook_id, json }).await?;
-    Ok(agenthub_web::json(StatusCode::ACCEPTED, answer.into_inner().json))
+    let webhook_id = sender.secret.verify(&headers, &json, now).map_err(refuse)?.to_string();
+    // Only after the signature, so that a stranger cannot use an instance's allowance up.
+    if let Some(limit) = sender.events_per_second
+        && !ingress.rates.admit(sender.instance, limit).await
+    {
+        if limit == 0 {
+            // No event gets through to bring news of a better plan.
+            ingress.senders.remove(&key);
+        }
+        return Err(Problem::new(
+            Code::RateLimited,
+            format_args!("this instance's plan allows {limit} events a second"),
+        )
+        .into());
+    }
+
+    let span = Span::root("ingress.event");
+    let event = SubmitEvent {
+        instance: sender.instance,
+        key_id: key.1.clone(),
+        webhook_id,
+        json,
+        traceparent: span.traceparent(),
+    };
+    let answer = ingress.hub.call(key.0.as_str(), Request::Event(event)).await.inspect_err(|problem| {
+        span.fail(&problem.code.to_string());
+        if matches!(problem.code, Code::Unauthorized | Code::Suspended | Code::NotFound) {
+            ingress.senders.remove(&key);
+        }
+    })?;
+    if answer.events_per_second != sender.events_per_second {
+        ingress.senders.insert(
+            key,
+            Arc::new(Sender { events_per_second: answer.events_per_second, ..Sender::clone(&sender) }),
+        );
+    }
+    Ok(agenthub_web::json(StatusCode::ACCEPTED, answer.json))
 }
 
 impl Ingress {
-    async fn secret(&mut self, instance: i64, key_id: &str) -> Result<Arc<Secret>, Refusal> {
-        let find = async {
-            let found =
-                self.hub.find_secret(FindSecretRequest { instance, key_id: key_id.to_owned() }).await?;
-            Ok(Arc::new(found.into_inner().secret.parse().map_err(|_| Problem::unavailable())?))
-        };
-        self.secrets.get_or_insert_async(&(instance, key_id.to_owned()), find).await
+    async fn find_sender(&self, name: &InstanceName, key_id: &str) -> Result<Arc<Sender>, Refusal> {
+        let mut hub = IngressClient::new(self.hub.links.pick(name.as_str()).await?.channel.clone());
+        let request = FindSecretRequest { instance_name: name.to_string(), key_id: key_id.to_owned() };
+        let found = hub.find_secret(request).await?.into_inner();
+        let secret = found.secret.parse().map_err(|_| Problem::unavailable())?;
+        Ok(Arc::new(Sender { instance: found.instance, secret, events_per_second: found.events_per_second }))
     }
 }
 

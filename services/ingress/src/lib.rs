@@ -2,32 +2,58 @@
 //! passes it to the hub. It has no database.
 
 mod agent;
+mod calls;
 mod events;
 
 use std::sync::Arc;
 
+use agenthub_bus::RateLimiter;
 use agenthub_protocol::{Discovery, VERSION};
-use agenthub_rpc::Channel;
-use agenthub_rpc::ingress_client::IngressClient;
-use axum::Json;
+use agenthub_rpc::Hubs;
+use axum::{Json, Router};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::calls::Calls;
+
 const FEATURES: [&str; 4] = ["events", "daemon", "actions", "owner"];
+const CACHED_SECRETS: usize = 50_000;
 
 #[derive(Clone)]
-struct Ingress {
-    hub: IngressClient<Channel>,
-    secrets: Arc<events::Secrets>,
+pub struct Ingress {
+    hub: Arc<Calls>,
+    senders: Arc<events::Senders>,
+    rates: RateLimiter,
 }
 
-pub fn router(hub: Channel) -> OpenApiRouter {
+impl Ingress {
+    pub fn new(hubs: &Hubs, rates: RateLimiter) -> Self {
+        Self {
+            hub: Arc::new(Calls::new(hubs)),
+            senders: Arc::new(events::Senders::new(CACHED_SECRETS)),
+            rates,
+        }
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.hub.links.any()
+    }
+
+    pub fn router(&self) -> Router {
+        Router::from(routes()).with_state(self.clone())
+    }
+}
+
+pub fn openapi() -> utoipa::openapi::OpenApi {
+    routes().into_openapi()
+}
+
+fn routes() -> OpenApiRouter<Ingress> {
     OpenApiRouter::new()
         .routes(routes!(discover))
         .routes(routes!(events::send_event))
         .routes(routes!(agent::fetch_run))
         .routes(routes!(agent::act))
-        .with_state(Ingress { hub: IngressClient::new(hub), secrets: Arc::new(events::Secrets::new(50_000)) })
 }
 
 /// The protocol version and the features of this hub

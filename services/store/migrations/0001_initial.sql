@@ -2,13 +2,61 @@
 -- A row is its key, the columns that queries filter on, and `doc`: the record as JSON.
 -- Where `doc` is BYTEA, it is encrypted under the instance's key. Times are Unix milliseconds.
 
+-- One row, sealed under the master key, so that a process with another key refuses to start.
+CREATE TABLE master_key_check (
+    id BIGINT PRIMARY KEY,
+    sealed BYTEA NOT NULL
+);
+
+CREATE TABLE plans (
+    name TEXT COLLATE "C" PRIMARY KEY,
+    doc TEXT NOT NULL
+);
+INSERT INTO plans (name, doc) VALUES
+    ('unlimited', '{}'),
+    ('standard', '{"events_per_second":20,"waiting_runs":1000,"daemons":10,"platforms":20,"agents":50,"storage_bytes":1073741824,"retention_days":90}');
+
 CREATE TABLE instances (
     id BIGINT PRIMARY KEY,
     name TEXT COLLATE "C" NOT NULL UNIQUE,
+    state TEXT COLLATE "C" NOT NULL,
+    plan TEXT COLLATE "C" NOT NULL,
+    created_at BIGINT NOT NULL,
+    -- Empty once the instance is erased.
     wrapped_key BYTEA NOT NULL,
     catalog_version BIGINT NOT NULL,
-    ledger_seq BIGINT NOT NULL,
-    ledger_hash BYTEA NOT NULL
+    ledger_seq BIGINT NOT NULL DEFAULT 0,
+    ledger_hash BYTEA NOT NULL,
+    waiting_runs BIGINT NOT NULL DEFAULT 0,
+    -- Text that is held, and the `doc` of every ledger entry.
+    stored_bytes BIGINT NOT NULL DEFAULT 0,
+    -- Set with a change of state, until a hub has acted on it.
+    review_at BIGINT,
+    -- When something may have outlived the plan's retention. A commit sets it if it is NULL.
+    prune_at BIGINT,
+    -- The end of a deleted instance's grace period.
+    erase_at BIGINT
+);
+CREATE INDEX instances_to_review ON instances (review_at) WHERE review_at IS NOT NULL;
+CREATE INDEX instances_to_prune ON instances (prune_at) WHERE prune_at IS NOT NULL;
+CREATE INDEX instances_to_erase ON instances (erase_at) WHERE erase_at IS NOT NULL;
+
+-- `day` counts UTC days since 1970. `daemon_ms` has only connections that have ended.
+CREATE TABLE usage (
+    instance BIGINT NOT NULL,
+    day BIGINT NOT NULL,
+    events BIGINT NOT NULL,
+    runs BIGINT NOT NULL,
+    deliveries BIGINT NOT NULL,
+    daemon_ms BIGINT NOT NULL,
+    PRIMARY KEY (instance, day)
+);
+
+-- Hubs count up `beat` for each gateway that is linked to them.
+CREATE TABLE gateways (
+    id TEXT COLLATE "C" PRIMARY KEY,
+    beat BIGINT NOT NULL,
+    given_up_at BIGINT
 );
 
 CREATE TABLE catalog (
@@ -22,9 +70,11 @@ CREATE TABLE links (
     instance BIGINT NOT NULL,
     daemon BIGINT NOT NULL,
     gateway TEXT COLLATE "C",
+    since BIGINT NOT NULL,
     doc TEXT NOT NULL,
     PRIMARY KEY (instance, daemon)
 );
+CREATE INDEX links_of_gateway ON links (gateway) WHERE gateway IS NOT NULL;
 
 CREATE TABLE threads (
     instance BIGINT NOT NULL,
@@ -42,6 +92,7 @@ CREATE TABLE receipts (
     doc TEXT NOT NULL,
     PRIMARY KEY (instance, platform, receipt)
 );
+CREATE INDEX receipts_by_age ON receipts (instance, at);
 
 CREATE TABLE sessions (
     instance BIGINT NOT NULL,
@@ -99,6 +150,7 @@ CREATE TABLE callbacks (
 CREATE TABLE ledger (
     instance BIGINT NOT NULL,
     seq BIGINT NOT NULL,
+    at BIGINT NOT NULL,
     thread TEXT COLLATE "C",
     run TEXT COLLATE "C",
     hash BYTEA NOT NULL,

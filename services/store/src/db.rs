@@ -26,6 +26,9 @@ use crate::Result;
 use crate::value::Value;
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that was checked this recently, when it was released, is not checked again.
+const TRUSTED_FOR: Duration = Duration::from_millis(200);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// SQLite has no array parameters, so a batch is spelled out. Its size is rounded up to a power of
 /// two, and capped, to keep the number of prepared statements small.
 const SQLITE_ROWS_PER_STATEMENT: usize = 128;
@@ -35,7 +38,7 @@ const SQLITE_ROWS_PER_STATEMENT: usize = 128;
 const POSTGRES_SESSION: &str =
     "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
     SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan;
-    SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '10s'";
+    SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '5s'";
 
 #[derive(Clone)]
 pub enum Location {
@@ -101,6 +104,13 @@ impl Db {
                 let pool = PgPoolOptions::new()
                     .max_connections(8)
                     .acquire_timeout(ACQUIRE_TIMEOUT)
+                    .test_before_acquire(false)
+                    .before_acquire(|connection, pooled| {
+                        Box::pin(
+                            async move { Ok(pooled.idle_for < TRUSTED_FOR || is_primary(connection).await) },
+                        )
+                    })
+                    .after_release(|connection, _| Box::pin(async { Ok(is_primary(connection).await) }))
                     .after_connect(|connection, _| {
                         Box::pin(async { connection.execute(POSTGRES_SESSION).await.map(drop) })
                     });
@@ -198,6 +208,13 @@ impl Connection {
             }
         }
     }
+}
+
+/// After a failover a connection may be dead, silent, or to a server that is now a standby. Dropping
+/// it makes the pool look the address up again.
+async fn is_primary(connection: &mut PgConnection) -> bool {
+    let read_only = sqlx::query_scalar::<_, String>("SHOW transaction_read_only").fetch_one(connection);
+    matches!(tokio::time::timeout(CHECK_TIMEOUT, read_only).await, Ok(Ok(setting)) if setting == "off")
 }
 
 async fn on_sqlite(connection: &mut SqliteConnection, sql: String, values: Vec<Value>) -> Result<Vec<Row>> {

@@ -4,23 +4,33 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use agenthub_domain::catalog::{Catalog, Entry};
 use agenthub_domain::credential::{Rotating, TokenHash};
 use agenthub_domain::keys::{self, Keys};
 use agenthub_domain::ledger::Head;
 use agenthub_domain::record::InstanceId;
+use agenthub_domain::rules::Instance;
+use agenthub_domain::tenancy::Standing;
+use agenthub_domain::time::Millis;
 use agenthub_protocol::json;
+use agenthub_protocol::tenancy::InstanceName;
 
 use crate::db::{Connection, Row};
+use crate::tables::parse;
 use crate::value::{Value, values};
 use crate::vault::Vault;
 use crate::{Error, Result, Store};
 
-const SELECT: &str = "SELECT t.id, t.wrapped_key, t.catalog_version, t.ledger_seq, t.ledger_hash
-    FROM {rows} CROSS JOIN instances t WHERE t.id = k.column1 ORDER BY t.id";
+const SELECT: &str =
+    "SELECT t.id, t.wrapped_key, t.catalog_version, t.ledger_seq, t.ledger_hash, t.name, t.state,
+        t.waiting_runs, t.stored_bytes, (SELECT doc FROM plans WHERE name = t.plan)
+    FROM {rows} CROSS JOIN instances t WHERE t.state <> 'erased' AND";
 pub(crate) const PUT_ENTRIES: &str = "INSERT INTO catalog (instance, entry, doc) SELECT * FROM {rows}
     WHERE column1 IS NOT NULL ON CONFLICT (instance, entry) DO UPDATE SET doc = excluded.doc";
+const CHECK_PLACE: &str = "master key check";
+const TRANSIT_PLACE: &str = "transit";
 const KEY_PLACE: &str = "instance key";
 
 #[derive(Clone)]
@@ -30,6 +40,21 @@ pub(crate) struct Known {
     /// Random rather than counted, so that a restored database cannot reuse one.
     pub version: i64,
     pub catalog: Arc<Catalog>,
+}
+
+/// An instance's row, with its current catalog.
+pub(crate) struct Found {
+    pub id: InstanceId,
+    pub name: String,
+    pub known: Arc<Known>,
+    pub instance: Instance,
+}
+
+pub(crate) enum Which<'a> {
+    Ids(&'a [InstanceId]),
+    /// Locks are taken in the order of the ids, so that two hubs cannot deadlock.
+    Locking(&'a [InstanceId]),
+    Names(&'a [&'a str]),
 }
 
 impl Known {
@@ -50,22 +75,74 @@ impl Known {
 }
 
 impl Store {
+    /// Creates a self-hosted hub's instance, which has no limits.
     pub async fn create_instance(&self, name: &str, owner: TokenHash) -> Result<InstanceId> {
+        let name = name.parse().map_err(|_| Error::NoInstance)?;
+        let mut transaction = self.db.begin().await?;
+        let id = self
+            .insert_instance(&mut transaction, &name, "unlimited", owner, SystemTime::now().into())
+            .await?;
+        transaction.commit().await?;
+        id.ok_or(Error::NoInstance)
+    }
+
+    /// `None` if the name is taken.
+    pub(crate) async fn insert_instance(
+        &self,
+        transaction: &mut Connection,
+        name: &InstanceName,
+        plan: &str,
+        owner: TokenHash,
+        now: Millis,
+    ) -> Result<Option<InstanceId>> {
         // 47 bits: SQLite stores them in six bytes, and a collision only fails the insert.
         let id = InstanceId(rand::random_range(1..1 << 47));
         let key: [u8; 32] = rand::random();
         let known = Known::new(&key, rand::random());
-        let mut transaction = self.db.begin().await?;
-        let insert = "INSERT INTO instances (id, name, wrapped_key, catalog_version, ledger_seq, ledger_hash)
-            VALUES ($1, $2, $3, $4, 0, $5)";
-        transaction
-            .query(insert, values![id, name, self.master.seal(KEY_PLACE, &key), known.version, Vec::new()])
-            .await?;
+        let insert = "INSERT INTO instances (id, name, wrapped_key, catalog_version, ledger_hash, state, plan, created_at)
+            VALUES ($1, $2, $3, $4, $5, 'active', $6, $7) ON CONFLICT (name) DO NOTHING RETURNING id";
+        let row = values![
+            id,
+            name.as_str(),
+            self.master.seal(KEY_PLACE, &key),
+            known.version,
+            Vec::new(),
+            plan,
+            now
+        ];
+        if transaction.query(insert, row).await?.is_empty() {
+            return Ok(None);
+        }
         transaction
             .batch(PUT_ENTRIES, vec![known.entry_row(id, &Entry::Owner(Rotating::new(owner)))])
             .await?;
-        transaction.commit().await?;
-        Ok(id)
+        Ok(Some(id))
+    }
+
+    /// Makes `owner` the only owner token, at once.
+    pub(crate) async fn reset_owner(
+        &self,
+        transaction: &mut Connection,
+        id: InstanceId,
+        owner: TokenHash,
+    ) -> Result<()> {
+        let found = self.find(transaction, Which::Locking(&[id])).await?.pop().ok_or(Error::NoInstance)?;
+        transaction
+            .batch(PUT_ENTRIES, vec![found.known.entry_row(id, &Entry::Owner(Rotating::new(owner)))])
+            .await?;
+        let new_version = "UPDATE instances SET catalog_version = $2 WHERE id = $1";
+        transaction.query(new_version, values![id, rand::random::<i64>()]).await.map(drop)
+    }
+
+    /// Binds an empty database to our master key, and refuses one that is bound to another.
+    pub async fn check_master_key(&self) -> Result<()> {
+        let mut transaction = self.db.begin().await?;
+        let bind = "INSERT INTO master_key_check (id, sealed) VALUES (1, $1)
+            ON CONFLICT (id) DO UPDATE SET id = 1 RETURNING sealed";
+        for row in transaction.query(bind, values![self.master.seal(CHECK_PLACE, b"")]).await? {
+            self.master.open(CHECK_PLACE, row.get(0)?).ok_or(Error::WrongMasterKey)?;
+        }
+        transaction.commit().await
     }
 
     pub async fn instance_named(&self, name: &str) -> Result<Option<InstanceId>> {
@@ -74,29 +151,34 @@ impl Store {
         rows.first().map(|row| row.get(0).map(InstanceId)).transpose()
     }
 
-    /// An instance's keys never change, so the cache is enough.
     pub async fn keys(&self, instance: InstanceId) -> Result<Arc<Keys>> {
+        Ok(self.cached(instance).await?.keys.clone())
+    }
+
+    /// Good for an instance's keys, which never change, and not for its catalog.
+    async fn cached(&self, instance: InstanceId) -> Result<Arc<Known>> {
         match self.known.get(&instance) {
-            Some(known) => Ok(known.keys.clone()),
-            None => Ok(self.current(instance).await?.keys.clone()),
+            Some(known) => Ok(known),
+            None => self.current(instance).await,
         }
     }
 
     pub(crate) async fn current(&self, instance: InstanceId) -> Result<Arc<Known>> {
-        let found = self.find(&mut self.db.reader().await?, &[instance], false).await?;
-        found.into_iter().next().map(|(_, known, _)| known).ok_or(Error::NoInstance)
+        let mut found = self.find(&mut self.db.reader().await?, Which::Ids(&[instance])).await?;
+        found.pop().map(|found| found.known).ok_or(Error::NoInstance)
     }
 
-    /// Those of `ids` that exist, with current catalogs. Locks are taken in the order of the ids,
-    /// so that two hubs cannot deadlock.
-    pub(crate) async fn find(
-        &self,
-        connection: &mut Connection,
-        ids: &[InstanceId],
-        lock: bool,
-    ) -> Result<Vec<(InstanceId, Arc<Known>, Head)>> {
-        let sql = if lock { &format!("{SELECT} {{for update}}") } else { SELECT };
-        let rows = connection.batch(sql, ids.iter().map(|&id| values![id]).collect()).await?;
+    /// Those instances that exist, in the order of their ids.
+    pub(crate) async fn find(&self, connection: &mut Connection, which: Which<'_>) -> Result<Vec<Found>> {
+        let by_id = |ids: &[InstanceId]| ids.iter().map(|&id| values![id]).collect();
+        let (condition, keys) = match which {
+            Which::Ids(ids) => ("t.id = k.column1 ORDER BY t.id", by_id(ids)),
+            Which::Locking(ids) => ("t.id = k.column1 ORDER BY t.id {for update}", by_id(ids)),
+            Which::Names(names) => {
+                ("t.name = k.column1 ORDER BY t.id", names.iter().map(|&name| values![name]).collect())
+            }
+        };
+        let rows = connection.batch(&format!("{SELECT} {condition}"), keys).await?;
         let mut known = HashMap::new();
         let mut stale = HashMap::new();
         for row in &rows {
@@ -114,15 +196,30 @@ impl Store {
             self.known.insert(id, loaded.clone());
             known.insert(id, loaded);
         }
-        let with_head = |row: &Row| {
+        let complete = |row: &Row| {
             let id = InstanceId(row.get(0)?);
-            Ok((
-                id,
-                known.remove(&id).ok_or(Error::NoInstance)?,
-                Head { seq: row.get(3)?, hash: row.get(4)? },
-            ))
+            let known = known.remove(&id).ok_or(Error::NoInstance)?;
+            let standing = Standing {
+                state: row.get::<&str>(6)?.parse().map_err(|_| Error::Corrupt("instances"))?,
+                waiting_runs: row.get(7)?,
+                stored_bytes: row.get(8)?,
+                plan: parse("plans", row.get(9)?)?,
+            };
+            let ledger = Head { seq: row.get(3)?, hash: row.get(4)? };
+            let instance =
+                Instance { keys: known.keys.clone(), catalog: known.catalog.clone(), ledger, standing };
+            Ok(Found { id, name: row.get(5)?, known, instance })
         };
-        rows.iter().map(with_head).collect()
+        rows.iter().map(complete).collect()
+    }
+
+    /// Encrypts something of an instance that is to pass through another server.
+    pub async fn seal_in_transit(&self, instance: InstanceId, plain: &[u8]) -> Result<Vec<u8>> {
+        Ok(self.cached(instance).await?.vault.seal(TRANSIT_PLACE, plain))
+    }
+
+    pub async fn open_from_transit(&self, instance: InstanceId, sealed: &[u8]) -> Result<Vec<u8>> {
+        self.cached(instance).await?.vault.open(TRANSIT_PLACE, sealed).ok_or(Error::Corrupt("the queue"))
     }
 }
 

@@ -4,8 +4,11 @@
 //! row. Within an instance, transactions are therefore serial, and no rule has to think about races.
 
 mod db;
+mod directory;
+mod gateways;
 mod instances;
 mod migrate;
+pub mod provider;
 mod tables;
 mod tenant;
 mod timers;
@@ -22,6 +25,8 @@ use agenthub_domain::record::InstanceId;
 use quick_cache::sync::Cache;
 
 pub use crate::db::Location;
+pub use crate::directory::Directory;
+pub use crate::gateways::GatewayPulse;
 pub use crate::tenant::Tenant;
 pub use crate::transaction::{Locked, Transaction};
 pub use crate::vault::MasterKey;
@@ -41,6 +46,8 @@ pub enum Error {
     InvalidMasterKey,
     #[error("a stored row of `{0}` cannot be read")]
     Corrupt(&'static str),
+    #[error("the database did not answer in time")]
+    Timeout,
     #[error("there is no such instance")]
     NoInstance,
 }

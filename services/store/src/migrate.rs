@@ -6,7 +6,10 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 use crate::Result;
 use crate::db::Db;
 
-const MIGRATIONS: [(&str, &str); 1] = [("initial", include_str!("../migrations/0001_initial.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("initial", include_str!("../migrations/0001_initial.sql")),
+    ("provider", include_str!("../migrations/0002_provider.sql")),
+];
 
 /// Also refuses a database that a later version has migrated further.
 pub(crate) async fn run(db: &Db) -> Result<()> {

@@ -147,7 +147,7 @@ stored!(
 stored!(
     Link, links,
     |id: DaemonId| { daemon: *id },
-    |link| { gateway: link.socket.as_ref().map(|socket| &*socket.gateway) }
+    |link| { gateway: link.socket.as_ref().map(|socket| &*socket.gateway), since: link.since }
 );
 stored!(
     Delivery, deliveries,

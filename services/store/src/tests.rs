@@ -42,6 +42,8 @@ macro_rules! on_both_databases {
     )*};
 }
 
+mod provider;
+
 on_both_databases!(
     batches_of_every_size_are_written_read_and_deleted,
     a_dropped_transaction_leaves_nothing,
@@ -116,7 +118,7 @@ impl Fixture {
         let webhook_id = rand::random::<u64>().to_string().parse().unwrap();
         let keys = self.store.keys(self.id).await.unwrap();
         let event = Notification::new(from_value(event).unwrap(), self.key_id.clone(), webhook_id, &keys);
-        let Answer::Event(mut accepted) = self.commit(Command::Event(Box::new(event))).await else {
+        let Answer::Event { mut accepted, .. } = self.commit(Command::Event(Box::new(event))).await else {
             panic!()
         };
         accepted.wakes.remove(0).run.unwrap()

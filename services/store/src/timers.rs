@@ -1,13 +1,13 @@
 //! The only queries that look across instances. They return references, and the work itself is done
 //! under each instance's lock.
 
-use agenthub_domain::catalog::{DaemonId, PlatformId};
+use agenthub_domain::catalog::PlatformId;
 use agenthub_domain::command::Timer;
-use agenthub_domain::record::{InstanceId, Link, Socket};
+use agenthub_domain::record::InstanceId;
 use agenthub_domain::time::Millis;
 
 use crate::db::Row;
-use crate::tables::parse;
+
 use crate::value::values;
 use crate::{Error, Result, Store};
 
@@ -15,7 +15,10 @@ impl Store {
     /// Up to `limit` of each kind of timer that is due, oldest first.
     pub async fn due_timers(&self, now: Millis, limit: usize) -> Result<Vec<(InstanceId, Timer)>> {
         type Read = fn(&Row) -> Result<Timer>;
-        let kinds: [(&str, Read); 3] = [
+        let kinds: [(&str, Read); 4] = [
+            ("SELECT id FROM instances WHERE review_at <= $1 ORDER BY review_at LIMIT $2", |_| {
+                Ok(Timer::ApplyState)
+            }),
             ("SELECT instance, id FROM runs WHERE due_at <= $1 ORDER BY due_at LIMIT $2", |row| {
                 row.get::<&str>(1)?.parse().map(Timer::ReviewRun).map_err(|_| Error::Corrupt("runs"))
             }),
@@ -40,18 +43,6 @@ impl Store {
             }
         }
         Ok(timers)
-    }
-
-    /// Every connection that the database believes to be open.
-    pub async fn open_sockets(&self) -> Result<Vec<(InstanceId, DaemonId, Socket)>> {
-        let sql = "SELECT instance, daemon, doc FROM links WHERE gateway IS NOT NULL";
-        let mut sockets = Vec::new();
-        for row in self.db.reader().await?.query(sql, Vec::new()).await? {
-            let (instance, daemon) = (InstanceId(row.get(0)?), DaemonId(row.get(1)?));
-            sockets
-                .extend(parse::<Link>("links", row.get(2)?)?.socket.map(|socket| (instance, daemon, socket)));
-        }
-        Ok(sockets)
     }
 
     /// Makes every delivery that a courier holds due now. Only for when no courier is running.

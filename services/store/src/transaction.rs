@@ -11,7 +11,7 @@ use agenthub_domain::time::Millis;
 use agenthub_protocol::callback::Callback;
 
 use crate::db::Connection;
-use crate::instances::{Known, PUT_ENTRIES};
+use crate::instances::{Found, Known, PUT_ENTRIES, Which};
 use crate::tables::{Stored, delete_from, parse};
 use crate::value::{Value, values};
 use crate::{Error, Result, Store};
@@ -45,10 +45,13 @@ pub struct Locked {
 impl Store {
     pub async fn begin(&self, instances: &[InstanceId]) -> Result<Transaction> {
         let mut connection = self.db.begin().await?;
-        let found = self.find(&mut connection, instances, true).await?;
-        let locked = found.into_iter().map(|(id, known, ledger)| {
-            let instance = Instance { keys: known.keys.clone(), catalog: known.catalog.clone(), ledger };
-            Locked { id, instance, rows: Rows::default(), outcome: None, known }
+        let found = self.find(&mut connection, Which::Locking(instances)).await?;
+        let locked = found.into_iter().map(|Found { id, known, instance, .. }| Locked {
+            id,
+            instance,
+            rows: Rows::default(),
+            outcome: None,
+            known,
         });
         Ok(Transaction { store: self.clone(), connection, locked: locked.collect() })
     }
@@ -156,7 +159,8 @@ impl Transaction {
         self.write_changes::<Delivery>().await?;
         self.write_changes::<Arc<Callback>>().await?;
         self.write_catalogs().await?;
-        self.write_ledgers().await?;
+        self.write_ledgers(now).await?;
+        self.write_usage().await?;
         self.nudge(now).await
     }
 
@@ -215,25 +219,55 @@ impl Transaction {
         self.connection.batch(PUT_ENTRIES, puts).await.map(drop)
     }
 
-    /// Appends the decisions, and moves each instance's ledger head and catalog version.
-    async fn write_ledgers(&mut self) -> Result<()> {
-        let (mut entries, mut heads) = (Vec::new(), Vec::new());
+    /// Appends the decisions, and updates each instance's own row.
+    async fn write_ledgers(&mut self, now: Millis) -> Result<()> {
+        let (mut entries, mut instances) = (Vec::new(), Vec::new());
         for Locked { id, instance, outcome, known, .. } in &self.locked {
-            let Some(outcome) = outcome else { continue };
+            let Some(outcome) = outcome.as_ref().filter(|it| moves_the_instance(it)) else { continue };
             let mut head = instance.ledger.clone();
+            let mut stored = instance.standing.stored_bytes + outcome.tally.text_bytes;
             for decision in &outcome.decisions {
                 let doc = head.append(decision);
+                stored += doc.len() as i64;
                 let thread = decision.thread.as_ref().map(|thread| thread.as_str());
                 let run = decision.run.as_ref().map(|run| run.as_str());
-                entries.push(values![*id, head.seq, thread, run, head.hash.clone(), doc]);
+                entries.push(values![*id, head.seq, now, thread, run, head.hash.clone(), doc]);
             }
-            if !outcome.decisions.is_empty() || !outcome.catalog_changes.is_empty() {
-                heads.push(values![*id, known.version, head.seq, head.hash]);
+            let waiting = instance.standing.waiting_runs + outcome.tally.waiting_runs;
+            let (prune_at, applied) = (instance.standing.prune_at(now), i64::from(outcome.state_applied));
+            instances.push(values![
+                *id,
+                known.version,
+                head.seq,
+                head.hash,
+                waiting,
+                stored,
+                prune_at,
+                applied
+            ]);
+        }
+        let append = "INSERT INTO ledger (instance, seq, at, thread, run, hash, doc)
+            SELECT * FROM {rows} WHERE column1 IS NOT NULL";
+        self.connection.batch(append, entries).await?;
+        let update = "UPDATE instances SET catalog_version = k.column2, ledger_seq = k.column3, ledger_hash = k.column4,
+                waiting_runs = k.column5, stored_bytes = k.column6, prune_at = COALESCE(prune_at, k.column7),
+                review_at = CASE WHEN k.column8 = 0 THEN review_at END
+            FROM {rows} WHERE id = k.column1";
+        self.connection.batch(update, instances).await.map(drop)
+    }
+
+    async fn write_usage(&mut self) -> Result<()> {
+        let mut days = Vec::new();
+        for Locked { id, outcome, .. } in &self.locked {
+            for (&day, used) in outcome.iter().flat_map(|outcome| &outcome.tally.usage) {
+                days.push(values![*id, day, used.events, used.runs, used.deliveries, used.daemon_ms]);
             }
         }
-        let append = "INSERT INTO ledger (instance, seq, thread, run, hash, doc) SELECT * FROM {rows} WHERE column1 IS NOT NULL";
-        self.connection.batch(append, entries).await?;
-        self.connection.batch(MOVE_HEADS, heads).await.map(drop)
+        let add = "INSERT INTO usage (instance, day, events, runs, deliveries, daemon_ms)
+            SELECT * FROM {rows} WHERE column1 IS NOT NULL ON CONFLICT (instance, day) DO UPDATE SET
+            events = usage.events + excluded.events, runs = usage.runs + excluded.runs,
+            deliveries = usage.deliveries + excluded.deliveries, daemon_ms = usage.daemon_ms + excluded.daemon_ms";
+        self.connection.batch(add, days).await.map(drop)
     }
 
     async fn nudge(&mut self, now: Millis) -> Result<()> {
@@ -248,6 +282,10 @@ impl Transaction {
                         "UPDATE runs SET due_at = $2 WHERE instance = $1 AND queue = $3 AND due_at > $2",
                         values![*id, *at, queue],
                     ),
+                    Nudge::DeadLetters(platform) => (
+                        "UPDATE deliveries SET erase_at = $2 WHERE instance = $1 AND platform = $3 AND erase_at > $2",
+                        values![*id, now, *platform],
+                    ),
                     Nudge::Deliveries(platform) => (
                         "UPDATE deliveries SET send_at = $2 WHERE instance = $1 AND platform = $3 AND send_at > $2 AND leased = 0",
                         values![*id, now, *platform],
@@ -260,9 +298,11 @@ impl Transaction {
     }
 }
 
-pub(crate) const MOVE_HEADS: &str =
-    "UPDATE instances SET catalog_version = k.column2, ledger_seq = k.column3,
-    ledger_hash = k.column4 FROM {rows} WHERE id = k.column1";
+/// A change to the catalog is always also a decision.
+fn moves_the_instance(outcome: &Outcome) -> bool {
+    let Outcome { decisions, tally, state_applied, .. } = outcome;
+    !decisions.is_empty() || *state_applied || tally.waiting_runs != 0 || tally.text_bytes != 0
+}
 
 type TableOf<K, V> = fn(&mut Rows) -> &mut Table<K, V>;
 

@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
-use crate::{Edge, Refusal};
+use crate::{ReadTimeout, Refusal};
 
 const DISCARDED_BYTES: usize = 32 * limits::BODY;
 
@@ -19,7 +19,7 @@ impl<S: Send + Sync> FromRequest<S> for RawBody {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
         let (mut parts, mut body) = request.into_parts();
-        let patience = Edge::from_request_parts(&mut parts, state).await?.read_timeout;
+        let ReadTimeout(patience) = ReadTimeout::from_request_parts(&mut parts, state).await?;
         if body.size_hint().lower() > limits::BODY as u64 {
             return Err(too_large(body, patience));
         }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::problem::{Code, Problem};
+use agenthub_protocol::tenancy::InstanceName;
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
@@ -9,23 +10,27 @@ use serde::de::DeserializeOwned;
 
 use crate::Refusal;
 
-/// What the server knows of a request before any role sees it. It arrives as a request extension.
-#[derive(Debug, Clone, Copy)]
-pub struct Edge {
-    /// The instance that the request's URL addresses.
-    pub instance: i64,
-    /// How long a sender may take over a body, or a daemon over its `hello`.
-    pub read_timeout: Duration,
-}
+/// The name of the instance that a request's URL addresses. It arrives as a request extension.
+#[derive(Debug, Clone)]
+pub struct Addressed(pub InstanceName);
 
-impl<S: Sync> FromRequestParts<S> for Edge {
+impl<S: Sync> FromRequestParts<S> for Addressed {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        Ok(*parts
-            .extensions
-            .get()
-            .ok_or_else(|| Problem::new(Code::NotFound, "there is no instance at this URL"))?)
+        Ok(parts.extensions.get().cloned().ok_or_else(Problem::no_instance)?)
+    }
+}
+
+/// How long a sender may take over a body, or a daemon over its `hello`. Also a request extension.
+#[derive(Debug, Clone, Copy)]
+pub struct ReadTimeout(pub Duration);
+
+impl<S: Sync> FromRequestParts<S> for ReadTimeout {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Ok(parts.extensions.get().copied().ok_or_else(Problem::unavailable)?)
     }
 }
 

@@ -6,6 +6,6 @@ mod openapi;
 mod respond;
 
 pub use crate::body::RawBody;
-pub use crate::extract::{Bearer, Edge, Path, Query};
+pub use crate::extract::{Addressed, Bearer, Path, Query, ReadTimeout};
 pub use crate::openapi::document;
 pub use crate::respond::{Refusal, json, method_not_allowed, not_found};

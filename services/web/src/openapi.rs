@@ -11,7 +11,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
     info(
         title = "AgentHub",
         version = "1",
-        description = "Paths are relative to the instance URL. A platform receives `Callback` documents at its \
+        description = "Paths are relative to the instance URL, and those under /provider to a cluster's root. A platform receives `Callback` documents at its \
                        callback URL, and a daemon's socket carries `DaemonFrame` and `HubFrame`.",
         license(name = "Apache-2.0", identifier = "Apache-2.0"),
     ),
@@ -23,7 +23,8 @@ struct Common;
 pub fn document(paths: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
     let mut document = Common::openapi().merge_from(paths);
     let components = document.components.get_or_insert_default();
-    for (name, format) in [("owner", "aho_…"), ("daemon", "ahd_…"), ("run", "ahr_…")] {
+    for (name, format) in [("owner", "aho_…"), ("daemon", "ahd_…"), ("run", "ahr_…"), ("provider", "ahp_…")]
+    {
         let scheme = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format(format).build();
         components.add_security_scheme(name, SecurityScheme::Http(scheme));
     }

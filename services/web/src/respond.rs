@@ -16,7 +16,7 @@ impl From<Problem> for Refusal {
 
 impl From<tonic::Status> for Refusal {
     fn from(status: tonic::Status) -> Self {
-        Self(agenthub_rpc::problem(&status))
+        Self(agenthub_rpc::problem(status.details()))
     }
 }
 
@@ -27,8 +27,8 @@ impl IntoResponse for Refusal {
         set(CONTENT_TYPE, "application/problem+json");
         match self.0.code {
             Code::Unauthorized => set(WWW_AUTHENTICATE, "Bearer"),
-            Code::Unavailable => set(RETRY_AFTER, "1"),
-            Code::RateLimited => set(RETRY_AFTER, "60"),
+            Code::Unavailable | Code::RateLimited => set(RETRY_AFTER, "1"),
+            Code::PlanLimit => set(RETRY_AFTER, "60"),
             _ => None,
         };
         response

@@ -1,4 +1,4 @@
-use agenthub_protocol::problem::Problem;
+use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::signature::SignatureError;
 use http::StatusCode;
 use tokio_tungstenite::tungstenite;
@@ -36,7 +36,7 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         let passes = |status: u16| status >= 500 || status == 408 || status == 429;
         match self {
-            Self::Refused(problem) => passes(problem.status),
+            Self::Refused(problem) => passes(problem.status) || problem.code == Code::Suspended,
             Self::Status(status) => passes(status.as_u16()),
             Self::Http(error) => !error.is_builder(),
             Self::Socket(_) => true,

@@ -6,12 +6,14 @@
 //! | the owner | [`Owner`] |
 //! | a daemon | [`DaemonSocket`] |
 //! | an agent in a run | [`RunClient`] |
+//! | the provider of a cluster | [`Provider`] |
 
 mod daemon;
 mod error;
 mod hub;
 mod owner;
 mod platform;
+mod provider;
 mod run;
 
 pub use agenthub_protocol as protocol;
@@ -20,4 +22,5 @@ pub use error::Error;
 pub use hub::{Hub, install_crypto_provider};
 pub use owner::Owner;
 pub use platform::Platform;
+pub use provider::Provider;
 pub use run::RunClient;

@@ -3,7 +3,10 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use agenthub_rpc::Role;
+use agenthub_telemetry::LogFormat;
 use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::output::Format;
@@ -20,6 +23,9 @@ pub struct Args {
     /// The address and port to listen on [default: 127.0.0.1:7420]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    /// Run these roles as part of a cluster: ingress, gateway, hub, courier, control
+    #[arg(long, value_name = "ROLE,…", value_delimiter = ',', value_parser = role)]
+    roles: Vec<Role>,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
@@ -28,15 +34,49 @@ pub struct Args {
     tls_key: Option<PathBuf>,
 }
 
+fn role(name: &str) -> Result<Role, &'static str> {
+    name.trim().parse().map_err(|_| "the roles are ingress, gateway, hub, courier and control")
+}
+
 pub async fn run(args: Args, format: Format) -> Result<()> {
-    logging::init(logging::INFORMATIVE)?;
     let mut config = config::hub(args.config.as_deref())?;
+    logging::init_as(logging::INFORMATIVE, config.telemetry.log_format)?;
     let server = &mut config.server;
     server.listen = args.listen.unwrap_or(server.listen);
     server.data = args.data.or(server.data.take());
     server.tls_cert = args.tls_cert.or(server.tls_cert.take());
     server.tls_key = args.tls_key.or(server.tls_key.take());
-    let has_own_folder = server.data.is_some();
+    if !args.roles.is_empty() {
+        server.roles = args.roles.into_iter().collect();
+    }
+    // Each daemon takes a descriptor, and the usual soft limit is 1,024.
+    let descriptors = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+
+    let logs_are_json = matches!(config.telemetry.log_format, LogFormat::Json);
+    let served = if server.roles.is_empty() {
+        self_hosted(config, format).await
+    } else {
+        in_cluster(config, format).await
+    };
+    if let Err(error) = &served
+        && logs_are_json
+    {
+        tracing::error!(error = format!("{error:#}"), "stopping");
+        std::process::exit(1);
+    }
+    served
+}
+
+async fn in_cluster(config: serve::Config, format: Format) -> Result<()> {
+    let (process, addresses) = serve::start_in_cluster(config, signals::shutdown_token()?).await?;
+    let listed = if addresses.is_empty() { "no port".to_owned() } else { addresses.join(" and ") };
+    format.print(&json!({"addresses": addresses}), format_args!("AgentHub is listening on {listed}"))?;
+    process.wait().await
+}
+
+async fn self_hosted(config: serve::Config, format: Format) -> Result<()> {
+    let has_own_folder = config.server.data.is_some();
 
     let server = serve::start(config, signals::shutdown_token()?).await?;
     let token_file = server.data.join(serve::OWNER_TOKEN_FILE);

@@ -39,7 +39,7 @@ pub fn removed(id: impl Display, format: Format) -> Result<()> {
     format.print(&json!({"removed": id.to_string()}), format_args!("Removed {id}."))
 }
 
-fn is_missing(error: &Error) -> bool {
+pub fn is_missing(error: &Error) -> bool {
     matches!(error, Error::Refused(problem) if problem.code == Code::NotFound)
 }
 

@@ -5,9 +5,9 @@ mod connection;
 pub mod daemon;
 mod deliveries;
 mod ledger;
-mod listing;
+pub mod listing;
 mod login;
-mod options;
+pub mod options;
 mod platform;
 mod runs;
 mod settings;
@@ -19,6 +19,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use self::connection::Connection;
+pub use self::connection::advise;
 use crate::output::Format;
 
 #[derive(Args)]

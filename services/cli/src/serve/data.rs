@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agenthub_domain::credential::{TokenHash, new_token};
-use agenthub_domain::record::InstanceId;
+use agenthub_protocol::tenancy::InstanceName;
+
 use agenthub_protocol::credential::TokenKind;
 use agenthub_store::{Location, MasterKey, Store};
 use anyhow::{Context, Result, bail};
@@ -25,6 +26,10 @@ const INSTANCE_NAME: &str = "default";
 pub fn default_data_dir() -> Result<PathBuf> {
     let base = etcetera::choose_base_strategy().context("cannot find your home folder; pass --data")?;
     Ok(base.data_dir().join("agenthub/hub"))
+}
+
+pub(super) fn instance_name() -> InstanceName {
+    INSTANCE_NAME.parse().expect("it is a valid name")
 }
 
 /// Whether a hub is serving from this folder now.
@@ -53,14 +58,9 @@ pub(super) async fn lock(data: &Path) -> Result<File> {
 }
 
 /// Opens the database, and on the first start creates the instance.
-pub(super) async fn open(data: &Path, config: &DatabaseConfig) -> Result<(Store, InstanceId)> {
-    let location = match &config.url {
-        Some(url) if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
-            Location::Postgres(url.clone())
-        }
-        Some(_) => {
-            bail!("`database.url` must begin with postgres://; leave it out to use SQLite in the data folder")
-        }
+pub(super) async fn open(data: &Path, config: &DatabaseConfig) -> Result<Store> {
+    let location = match config.postgres()? {
+        Some(postgres) => postgres,
         None => {
             // SQLite would make it readable by everyone, and gives its journal the same mode.
             open_private(&data.join(DATABASE_FILE))?;
@@ -81,7 +81,7 @@ pub(super) async fn open(data: &Path, config: &DatabaseConfig) -> Result<(Store,
             .keys(instance)
             .await
             .with_context(|| format!("put this database's own master key in {key_source}"))?;
-        return Ok((store, instance));
+        return Ok(store);
     }
     // The files come first: after a crash in between, the next start simply does all this again.
     if key_text.is_none() {
@@ -89,8 +89,8 @@ pub(super) async fn open(data: &Path, config: &DatabaseConfig) -> Result<(Store,
     }
     let token = new_token(TokenKind::Owner, rand::random());
     files::write_private(&data.join(OWNER_TOKEN_FILE), &format!("{}\n", token.expose()))?;
-    let instance = store.create_instance(INSTANCE_NAME, TokenHash::of(&token)).await?;
-    Ok((store, instance))
+    store.create_instance(INSTANCE_NAME, TokenHash::of(&token)).await?;
+    Ok(store)
 }
 
 fn open_private(path: &Path) -> Result<File> {

@@ -20,7 +20,7 @@ const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(30);
 pub(super) struct Listener {
     socket: TcpListener,
     tls: Option<RustlsConfig>,
-    pub read_timeout: Duration,
+    read_timeout: Duration,
 }
 
 impl Listener {
@@ -35,16 +35,21 @@ impl Listener {
             (None, None) => None,
             _ => bail!("TLS needs both `server.tls_cert` and `server.tls_key`"),
         };
-        let socket = TcpListener::bind(config.listen).await;
-        let socket = socket.with_context(|| {
-            format!("cannot listen on {}; choose another address with --listen", config.listen)
-        })?;
-        if tls.is_none() && !config.listen.ip().is_loopback() {
+        let plain = Self::bind_plain(config.listen, config.read_timeout())
+            .await
+            .context("choose another address with --listen")?;
+        // In a cluster, TLS usually ends at the proxy in front.
+        if tls.is_none() && !config.listen.ip().is_loopback() && config.roles.is_empty() {
             tracing::warn!(
                 "listening beyond loopback without TLS: tokens travel in clear unless a proxy adds it"
             );
         }
-        Ok(Self { socket, tls, read_timeout: Duration::from_secs(config.read_timeout_secs.get().into()) })
+        Ok(Self { tls, ..plain })
+    }
+
+    pub(super) async fn bind_plain(listen: SocketAddr, read_timeout: Duration) -> Result<Self> {
+        let socket = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        Ok(Self { socket, tls: None, read_timeout })
     }
 
     pub(super) fn url(&self) -> Result<String> {

@@ -37,7 +37,7 @@ pub fn platform_spec(callback: Url, agents: &Agents) -> PlatformSpec {
 /// Changes the callback URL on a hub that may dial nothing. A hub sends its pending callbacks as it
 /// starts, and would hand them to whatever has taken the page's old port.
 pub async fn move_callback(mut config: serve::Config, platform: &PlatformSpec) -> Result<()> {
-    config.courier.allow.clear();
+    config.courier.allow = Some(Vec::new());
     let stop = CancellationToken::new();
     let hub = serve::start(config, stop.clone()).await?;
     owner_of(&hub).await?.put_platform(&PLATFORM.parse()?, platform).await?;

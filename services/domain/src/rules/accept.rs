@@ -30,6 +30,7 @@ impl Pass<'_> {
         let (platform, _) = catalog
             .platform_by_key(&event.key_id, self.now)
             .ok_or_else(|| Problem::unauthorized("platform secret"))?;
+        self.standing.check_active()?;
         let thread = ThreadKey { platform: platform.id, thread: event.thread.clone() };
         let comment = &event.input.message;
         let receipt = match &comment.id {
@@ -40,6 +41,16 @@ impl Pass<'_> {
             return Ok(Accepted { duplicate: true, ..first.clone() });
         }
 
+        let echo = ReceiptKey::echo(&thread, &event.text_hash);
+        let is_echo = self.expected_echoes(&echo) > 0 || event.marked_as_echo;
+        let agents = if is_echo { Vec::new() } else { self.addressed(platform, &event.addressees) };
+        let sessions: Vec<_> = agents.iter().map(|agent| session_key(platform, agent, event)).collect();
+        let woken = || sessions.iter().filter(|session| session.access != Access::None);
+        let new_runs = woken().filter(|session| self.run_to_join(session, event).is_none()).count();
+        self.check_room(new_runs, woken().count() * event.input_bytes)?;
+
+        self.take_echo(echo);
+        self.out.tally.on_day_of(self.now).events += 1;
         let id = EventId::from_suffix(self.new_id());
         let about = Decision {
             platform: Some(platform.name.clone()),
@@ -50,10 +61,12 @@ impl Pass<'_> {
             text_hash: Some(event.text_hash.0.clone()),
             ..Decision::default()
         };
-        let is_echo = self.take_echo(&thread, &event.text_hash) || event.marked_as_echo;
-        let agents = if is_echo { Vec::new() } else { self.addressed(platform, &event.addressees) };
-        let wakes: Vec<_> =
-            agents.iter().map(|agent| self.wake(platform, agent, event, about.clone())).collect();
+
+        let wakes: Vec<_> = agents
+            .iter()
+            .zip(&sessions)
+            .map(|(agent, session)| self.wake(platform, agent, session, event, about.clone()))
+            .collect();
         if wakes.is_empty() {
             let reason = if is_echo { "echo" } else { "no_mention" };
             self.record("event.ignored", Decision { reason: Some(reason.to_owned()), ..about });
@@ -78,14 +91,21 @@ impl Pass<'_> {
         reached.filter_map(|name| agents.get(name).cloned()).collect()
     }
 
-    fn wake(&mut self, platform: &Platform, agent: &Agent, event: &Notification, about: Decision) -> Wake {
+    fn wake(
+        &mut self,
+        platform: &Platform,
+        agent: &Agent,
+        session: &SessionKey,
+        event: &Notification,
+        about: Decision,
+    ) -> Wake {
         let place = Place {
             platform: platform.id,
             platform_name: platform.name.clone(),
             thread: event.thread.clone(),
             agent: agent.name.clone(),
         };
-        let access = policy::access(&platform.spec, &agent.spec, &event.input.message.author);
+        let access = session.access;
         let mut about = Decision { agent: Some(agent.name.clone()), access: Some(access), ..about };
         let refusal = if access == Access::None {
             Some("not_allowed")
@@ -93,7 +113,12 @@ impl Pass<'_> {
             let thread = self.rows.threads.get_or_put(&place.thread_key(), Thread::default);
             let spend = thread.wakes.spend(self.catalog.settings().thread_wakes_per_hour, self.now);
             if spend == Spend::JustExhausted {
-                let origin = Origin { place: &place, run: None, in_reply_to: about.comment.as_ref() };
+                let origin = Origin {
+                    place: &place,
+                    run: None,
+                    in_reply_to: about.comment.as_ref(),
+                    trace: event.trace.as_ref(),
+                };
                 about.delivery = self.post_notice(origin, &Notice::WakeBudget, None);
             }
             (spend != Spend::Granted).then_some("wake_budget")
@@ -102,11 +127,9 @@ impl Pass<'_> {
         let (outcome, run) = if refusal.is_some() {
             (WakeOutcome::Refused, None)
         } else {
-            let scope = scope_key(agent.spec.scope, event).into();
-            let session = SessionKey { platform: platform.id, scope, agent: agent.name.clone(), access };
-            let (outcome, mut run) = match self.run_to_join(&session, event) {
-                Some(run) => (WakeOutcome::Merged, run),
-                None => (WakeOutcome::Queued, self.new_run(place, &session)),
+            let (outcome, mut run) = match self.run_to_join(session, event) {
+                Some(run) => (WakeOutcome::Merged, run.clone()),
+                None => (WakeOutcome::Queued, self.new_run(place, agent, session, event)),
             };
             self.add_input(&mut run, event);
             let id = run.id.clone();
@@ -122,14 +145,14 @@ impl Pass<'_> {
     }
 
     /// The session's last run of this thread, if no daemon has ever seen it.
-    fn run_to_join(&self, session: &SessionKey, event: &Notification) -> Option<Run> {
+    fn run_to_join(&self, session: &SessionKey, event: &Notification) -> Option<&Run> {
         let mut runs = self.rows.sessions.get(session)?.runs.iter().filter_map(|id| self.rows.runs.get(id));
         let last = runs.rfind(|run| run.place.thread == event.thread)?;
-        (last.lease.is_none() && last.input_bytes + event.input_bytes <= MAX_MERGED_BYTES)
-            .then(|| last.clone())
+        (last.lease.is_none() && last.input_bytes + event.input_bytes <= MAX_MERGED_BYTES).then_some(last)
     }
 
-    fn new_run(&mut self, place: Place, key: &SessionKey) -> Run {
+    fn new_run(&mut self, place: Place, agent: &Agent, key: &SessionKey, event: &Notification) -> Run {
+        self.out.tally.on_day_of(self.now).runs += 1;
         let id = self.new_id();
         let new_session =
             || Session { id: SessionId::from_suffix(id), daemon: None, resume: None, runs: Vec::new() };
@@ -138,6 +161,7 @@ impl Pass<'_> {
             id: RunId::from_suffix(id),
             state: RunState::Queued,
             place,
+            agent_id: agent.id,
             scope: key.scope.clone(),
             access: key.access,
             session: session.id.clone(),
@@ -158,6 +182,7 @@ impl Pass<'_> {
             active_at: self.now,
             ended_at: None,
             due_at: None,
+            trace: event.trace.clone(),
         };
         session.runs.push(run.id.clone());
         self.enqueue(&mut run);
@@ -169,6 +194,7 @@ impl Pass<'_> {
         self.rows.inputs.put(InputKey { run: run.id.clone(), index: run.inputs }, event.input.clone());
         run.inputs += 1;
         run.input_bytes += event.input_bytes;
+        self.out.tally.text_bytes += event.input_bytes as i64;
         run.in_reply_to = comment.id.clone();
         run.active_at = self.now;
         if !run.wakers.iter().any(|waker| waker.is(&comment.author)) {
@@ -178,12 +204,19 @@ impl Pass<'_> {
     }
 }
 
-/// Direct messages have a scope of their own, so that a shared thread never resumes one.
-fn scope_key(scope: Scope, event: &Notification) -> String {
+fn session_key(platform: &Platform, agent: &Agent, event: &Notification) -> SessionKey {
+    let author = &event.input.message.author;
+    // Direct messages have a scope of their own, so that a shared thread never resumes one.
     let audience = if matches!(event.addressees, Addressees::Direct(_)) { "direct" } else { "shared" };
-    match (scope, &event.channel) {
-        (Scope::User, _) => format!("{audience} user {}", event.input.message.author.id),
-        (Scope::Channel, Some(channel)) => format!("{audience} channel {channel}"),
-        (Scope::Thread, _) | (Scope::Channel, None) => format!("{audience} thread {}", event.thread),
+    let (kind, key) = match (agent.spec.scope, &event.channel) {
+        (Scope::User, _) => ("user", &author.id),
+        (Scope::Channel, Some(channel)) => ("channel", channel),
+        (Scope::Thread, _) | (Scope::Channel, None) => ("thread", &event.thread),
+    };
+    SessionKey {
+        platform: platform.id,
+        scope: format!("{audience} {kind} {key} {}", agent.id).into(),
+        agent: agent.name.clone(),
+        access: policy::access(&platform.spec, &agent.spec, author),
     }
 }

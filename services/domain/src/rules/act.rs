@@ -15,7 +15,7 @@ use agenthub_protocol::problem::{Code, Problem};
 use super::outbox::Origin;
 use super::{Pass, about_run};
 use crate::catalog::DaemonId;
-use crate::effect::Effect;
+use crate::effect::{Effect, Shipment};
 use crate::keys::TextHash;
 use crate::record::{Receipt, ReceiptKey, Run, Seen, SentReply};
 
@@ -28,7 +28,9 @@ impl Pass<'_> {
         let attempt = self.keys.check_run_token(token, self.now);
         let run = attempt
             .and_then(|attempt| self.rows.runs.get(&attempt.run).filter(|run| run.attempt() == attempt));
-        run.filter(|run| run.state == RunState::Running).ok_or_else(|| Problem::unauthorized("run token"))
+        let run = run.filter(|run| run.state == RunState::Running && self.orphaned(run).is_none());
+        let run = run.ok_or_else(|| Problem::unauthorized("run token"))?;
+        self.standing.check_active().map(|()| run)
     }
 
     pub(super) fn act(
@@ -57,16 +59,16 @@ impl Pass<'_> {
                 return Ok(ActionAccepted { delivery: self.activity(&run, *kind, text), duplicate: false });
             }
             Action::Status { value } => {
-                self.count_action(&mut run)?;
+                self.count_action(&mut run, value)?;
                 let delivery = self.post((&run).into(), CallbackBody::Status { value: value.clone() });
                 Decision { delivery, ..about_run(&run) }
             }
             Action::Reply { text } => {
-                let hash = self.keys.hash_text(text);
+                let hash = self.keys.hash_verbatim(text);
                 if let Some(first) = run.earlier_reply(&hash) {
                     return Ok(ActionAccepted { delivery: first.clone(), duplicate: true });
                 }
-                self.count_action(&mut run)?;
+                self.count_action(&mut run, text)?;
                 self.reply(&mut run, text, hash, None)
             }
         };
@@ -79,7 +81,8 @@ impl Pass<'_> {
         Ok(ActionAccepted { delivery, duplicate: false })
     }
 
-    fn count_action(&self, run: &mut Run) -> Result<(), Problem> {
+    fn count_action(&self, run: &mut Run, text: &str) -> Result<(), Problem> {
+        self.check_room(0, text.len())?;
         let undelivered =
             self.rows.threads.get(&run.place.thread_key()).map_or(0, |thread| thread.outbox.len());
         let refusal = if run.actions >= MAX_ACTIONS_PER_RUN {
@@ -101,15 +104,11 @@ impl Pass<'_> {
         hash: TextHash,
         evidence: Option<&Evidence>,
     ) -> Decision {
-        let delivery = self.post_reply((&*run).into(), text, None, evidence);
+        let (delivery, posted) = self.post_reply((&*run).into(), text, None, evidence).unzip();
         if let Some(delivery) = &delivery {
-            run.replies.push(SentReply {
-                attempt: run.attempt().attempt,
-                hash: hash.clone(),
-                delivery: delivery.clone(),
-            });
+            run.replies.push(SentReply { attempt: run.attempt().attempt, hash, delivery: delivery.clone() });
         }
-        Decision { delivery, text_hash: Some(hash.0), ..about_run(run) }
+        Decision { delivery, text_hash: posted.map(|hash| hash.0), ..about_run(run) }
     }
 
     pub(super) fn daemon_activity(&mut self, daemon: DaemonId, activity: &Activity) {
@@ -127,7 +126,12 @@ impl Pass<'_> {
         let body = CallbackBody::Activity { kind, text: text.replace('\0', "\u{fffd}") };
         if let Some(platform) = self.declaring(&run.place, body.action_type()).cloned() {
             let callback = Arc::new(Origin::from(run).callback(id.clone(), body));
-            self.out.effects.push(Effect::Send { platform, callback, lease: None });
+            self.out.effects.push(Effect::Send(Shipment {
+                platform,
+                callback,
+                lease: None,
+                trace: run.trace.clone(),
+            }));
         }
         id
     }

@@ -46,6 +46,7 @@ impl Pass<'_> {
             url: None,
             messages: None,
             material: None,
+            traceparent: run.trace.as_deref().map(str::to_owned),
             more: true,
         })
     }

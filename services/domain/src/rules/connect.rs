@@ -19,10 +19,12 @@ use crate::record::{Link, Run, Socket, Stage};
 use crate::rows::Front;
 
 const MAX_NEW_ATTEMPTS: u32 = 3;
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
 const RENEW_TOKEN_AFTER: Duration = Duration::from_hours(1);
 
 impl Pass<'_> {
-    pub(super) fn daemon_report(&mut self, daemon: DaemonId, socket: &Socket, report: &DaemonReport) {
+    pub(super) fn daemon_report(&mut self, socket: &Socket, report: &DaemonReport) {
+        let daemon = socket.daemon;
         let is_current =
             self.rows.links.get(&daemon).is_some_and(|link| link.socket.as_ref() == Some(socket));
         // Read first, so that the run is loaded together with the link.
@@ -31,9 +33,10 @@ impl Pass<'_> {
         }
         match report {
             DaemonReport::Hello { token, hello } => self.hello(socket, token, hello),
-            _ if !is_current => {}
-            DaemonReport::Disconnected => self.disconnect(daemon),
-            _ if self.socket_of(daemon).is_none() => {}
+            DaemonReport::Disconnected if is_current => self.disconnect(daemon),
+            DaemonReport::Disconnected => {}
+            // The order to close it may have been lost.
+            _ if !is_current || self.socket_of(daemon).is_none() => self.turn_away(socket),
             DaemonReport::Finish(finish) => self.finish(daemon, socket, finish),
             DaemonReport::Activity(activity) => self.daemon_activity(daemon, activity),
             DaemonReport::Confirmed(attempt) => {
@@ -49,7 +52,8 @@ impl Pass<'_> {
     pub(super) fn socket_of(&self, daemon: DaemonId) -> Option<Socket> {
         let link = self.rows.links.get(&daemon)?;
         let socket = link.socket.as_ref().filter(|socket| self.world.gateways.contains(&socket.gateway))?;
-        self.catalog.daemon(daemon)?.tokens.accepts(&link.token, self.now).then(|| socket.clone())
+        (self.is_active() && self.catalog.daemon(daemon)?.tokens.accepts(&link.token, self.now))
+            .then(|| socket.clone())
     }
 
     pub(super) fn held_run(&self, daemon: DaemonId, attempt: &Attempt) -> Option<&Run> {
@@ -64,12 +68,21 @@ impl Pass<'_> {
             return self.close_revoked(socket, Duration::ZERO);
         };
         let before = self.rows.links.get(&daemon.id).cloned();
+        // A `hello` that was held up in a stalled hub must not replace the connection that followed it.
+        // A time from the future is some gateway's bad clock, and must not lock the daemon out.
+        let was_overtaken =
+            |link: &Link| socket.opened_at < link.opened_at && link.opened_at <= self.now + CLOCK_SKEW;
+        if !self.is_active() || before.as_ref().is_some_and(was_overtaken) {
+            return self.turn_away(socket);
+        }
+        self.count_connection(before.as_ref());
         if let Some(older) = before.as_ref().and_then(|link| link.socket.as_ref()) {
             let reason = "another connection uses this daemon's token";
             self.push(older, Push::Close { code: close::REPLACED, reason, after: Duration::ZERO });
         }
         let link = Link {
             socket: Some(socket.clone()),
+            opened_at: socket.opened_at,
             token: token.clone(),
             agents: hello.agents.iter().cloned().collect(),
             slots: hello.slots.min(limits::SLOTS),
@@ -134,13 +147,21 @@ impl Pass<'_> {
         self.enqueue(run);
     }
 
+    /// Bills the time of a connection that ends now.
+    pub(super) fn count_connection(&mut self, link: Option<&Link>) {
+        if let Some(link) = link.filter(|link| link.socket.is_some()) {
+            self.out.tally.add_daemon_time(link.since, self.now);
+        }
+    }
+
     fn disconnect(&mut self, id: DaemonId) {
+        self.count_connection(self.rows.links.get(&id).cloned().as_ref());
         let Some(link) = self.rows.links.get_mut(&id) else { return };
         link.socket = None;
         link.since = self.now;
         let queues = self.catalog.daemon(id).map(|daemon| Self::queues_of(daemon, link)).unwrap_or_default();
         // Its runs, held or waiting, now need a timer for the offline notice.
-        self.agenda.changed_runs.extend(link.held.iter().cloned());
+        link.held.clone().iter().for_each(|run| self.retime_session(run));
         let notice_at = self.now.plus_secs(self.catalog.settings().offline_notice_secs);
         for queue in queues {
             if self.rows.queued.get(&Front::at_least(1, queue.clone())).is_some_and(|runs| !runs.is_empty()) {
@@ -160,6 +181,12 @@ impl Pass<'_> {
         if let Some(end) = end {
             self.close_revoked(&socket.clone(), self.now.until(end));
         }
+    }
+
+    /// Closes a socket in a way that lets the daemon connect again, and so learn the reason.
+    pub(super) fn turn_away(&mut self, socket: &Socket) {
+        let reason = "this connection is no longer served";
+        self.push(socket, Push::Close { code: close::TRY_AGAIN, reason, after: Duration::ZERO });
     }
 
     pub(super) fn close_revoked(&mut self, socket: &Socket, after: Duration) {

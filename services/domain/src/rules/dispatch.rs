@@ -16,6 +16,9 @@ use crate::policy;
 use crate::record::{Lease, Link, Place, Queue, Run, Socket, Stage};
 use crate::rows::Front;
 
+/// Each one can cost the batch another pass, so the rest are left to the next transaction.
+const REFUSALS_PER_PASS: usize = 16;
+
 impl Pass<'_> {
     pub(super) fn fill_slots(&mut self) {
         // Cancelling a run at dispatch readies the next of its session, hence the loop.
@@ -44,21 +47,26 @@ impl Pass<'_> {
         let queues = Self::queues_of(&daemon, link);
 
         let mut candidates: Vec<&RunId> = Vec::new();
-        let mut more_stored = false;
+        let mut more_wait = false;
         for queue in &queues {
             let front = Front::at_least(free, queue.clone());
             let stored = self.rows.queued.get(&front);
-            more_stored |= stored.is_some_and(|runs| runs.len() == front.limit);
+            more_wait |= stored.is_some_and(|runs| runs.len() == front.limit);
             candidates.extend(stored.into_iter().chain(self.agenda.newly_queued.get(queue)).flatten());
         }
         candidates.sort_unstable();
         for id in candidates.into_iter().cloned().collect::<Vec<_>>() {
+            if self.agenda.refused_at_dispatch == REFUSALS_PER_PASS {
+                more_wait = true;
+                break;
+            }
             let still_queued = |run: &&Run| run.queue.as_ref().is_some_and(|queue| queues.contains(queue));
             let Some(mut run) = self.rows.runs.get(&id).filter(still_queued).cloned() else { continue };
             if self.recheck_policy(&mut run) {
                 self.lease(&mut run, &daemon, &socket);
                 free -= 1;
             } else {
+                self.agenda.refused_at_dispatch += 1;
                 self.stop(&mut run, RunState::Cancelled, "not_allowed", &Notice::AccessLost);
             }
             self.save_run(run);
@@ -66,7 +74,7 @@ impl Pass<'_> {
                 return Some(());
             }
         }
-        if more_stored {
+        if more_wait {
             self.out.effects.push(Effect::Continue(Timer::FillSlots(id)));
         }
         Some(())
@@ -77,7 +85,7 @@ impl Pass<'_> {
         for waker in &mut run.wakers {
             waker.demoted = self.access_now(&run.place, &waker.author) < run.access;
         }
-        run.wakers.iter().any(|waker| !waker.demoted)
+        self.orphaned(run).is_none() && run.wakers.iter().any(|waker| !waker.demoted)
     }
 
     fn access_now(&self, place: &Place, author: &Author) -> Access {

@@ -88,13 +88,12 @@ impl Pass<'_> {
 
     /// Posts the result's text unless the thread already has it, and says what to record of it.
     fn final_reply(&mut self, run: &mut Run, text: &str, evidence: Option<&Evidence>) -> Option<Decision> {
-        let hash = self.keys.hash_text(text);
+        let hash = self.keys.hash_verbatim(text);
         let is_last_reply = run.replies.last().is_some_and(|last| last.hash == hash);
         (!is_last_reply && run.earlier_reply(&hash).is_none()).then(|| self.reply(run, text, hash, evidence))
     }
 }
 
-/// An invalid result becomes a failure. Refusing the frame would have it repeated for ever.
 fn as_failure_if_invalid(finish: &Finish) -> Option<Finish> {
     let evidence = finish.evidence.as_ref();
     let too_long = [
@@ -111,8 +110,7 @@ fn as_failure_if_invalid(finish: &Finish) -> Option<Finish> {
             "The result's `evidence` contains a NUL character.".to_owned()
         }
     };
-    let error = Some(RunError { code: "invalid_result".to_owned(), message });
-    Some(Finish { error, ..Finish::new(finish.run.clone(), finish.attempt, Outcome::Failed) })
+    Some(Finish::invalid(finish.run.clone(), finish.attempt, message))
 }
 
 /// The ledger keeps the code, so it must be a word and not a stray piece of text.

@@ -14,6 +14,8 @@ use crate::record::{Queue, Run, Stage};
 
 impl Pass<'_> {
     pub(super) fn save_run(&mut self, run: Run) {
+        let waiting = |run: Option<&Run>| i64::from(run.is_some_and(|run| run.state == RunState::Queued));
+        self.out.tally.waiting_runs += waiting(Some(&run)) - waiting(self.rows.runs.peek(&run.id));
         self.agenda.changed_runs.insert(run.id.clone());
         self.rows.runs.put(run.id.clone(), run);
     }
@@ -24,6 +26,18 @@ impl Pass<'_> {
         let agent = run.place.agent.clone();
         let daemon = self.rows.sessions.get(&run.session_key()).and_then(|session| session.daemon);
         Queue { daemon: daemon.filter(|daemon| self.catalog.daemons_for(&agent).contains(daemon)), agent }
+    }
+
+    /// Why a run can never go on, if its platform or its agent was deleted.
+    pub(super) fn orphaned(&self, run: &Run) -> Option<&'static str> {
+        if self.catalog.platform(run.place.platform).is_none() {
+            return Some("platform_deleted");
+        }
+        self.catalog
+            .agents()
+            .get(&run.place.agent)
+            .is_none_or(|agent| agent.id != run.agent_id)
+            .then_some("agent_deleted")
     }
 
     pub(super) fn daemons_of(&self, queue: &Queue) -> Vec<DaemonId> {
@@ -86,6 +100,7 @@ impl Pass<'_> {
 
     pub(super) fn erase_text(&mut self, run: &mut Run) {
         run.input_keys().for_each(|key| self.rows.inputs.delete(key));
+        self.out.tally.text_bytes -= std::mem::take(&mut run.input_bytes) as i64;
         run.text_erased = true;
         run.wakers.clear();
         run.replies.clear();

@@ -16,6 +16,7 @@ impl Pass<'_> {
     pub(super) fn manage(&mut self, token: &TokenHash, change: &Change) -> Result<Answer, Problem> {
         let tokens =
             self.catalog.owner(token, self.now).ok_or_else(|| Problem::unauthorized("owner token"))?;
+        self.standing.check_active()?;
         match change {
             Change::PutPlatform(name, spec) => self.put_platform(name, spec),
             Change::RotatePlatform(name, rotation) => self.rotate_platform(name, rotation),
@@ -71,9 +72,7 @@ impl Pass<'_> {
             Some("the hub no longer has this run's text; mention the agent again")
         } else if run.holder().is_some() {
             Some("the daemon has not let go of this run yet; try again once it is connected")
-        } else if self.catalog.platform(run.place.platform).is_none()
-            || !self.catalog.agents().contains_key(&run.place.agent)
-        {
+        } else if self.orphaned(run).is_some() {
             Some("this run's platform or agent was deleted")
         } else {
             None
@@ -81,6 +80,7 @@ impl Pass<'_> {
         if let Some(obstacle) = obstacle {
             return Err(Problem::new(Code::Conflict, obstacle));
         }
+        self.check_room(1, 0)?;
         let session = self.rows.sessions.get_mut(&run.session_key()).ok_or_else(Problem::unavailable)?;
         session.runs.push(run.id.clone());
         run.state = RunState::Queued;

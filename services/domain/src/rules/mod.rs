@@ -16,6 +16,7 @@ mod notice;
 mod outbox;
 mod review;
 mod setup;
+mod standing;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -35,6 +36,7 @@ use crate::keys::Keys;
 use crate::ledger::Head;
 use crate::record::{Place, Queue, Run, Socket};
 use crate::rows::Rows;
+use crate::tenancy::{Standing, Tally};
 use crate::time::Millis;
 
 /// How long the text of a run that did not complete, or of a dead letter, is kept for a retry.
@@ -46,6 +48,7 @@ pub struct Instance {
     pub keys: Arc<Keys>,
     pub catalog: Arc<Catalog>,
     pub ledger: Head,
+    pub standing: Standing,
 }
 
 /// What the rules need to know of the world outside the database.
@@ -72,6 +75,9 @@ pub struct Outcome {
     /// By [`Entry::key`], with `None` for one to delete.
     pub catalog_changes: BTreeMap<String, Option<Entry>>,
     pub nudges: Vec<Nudge>,
+    pub tally: Tally,
+    /// The instance's state has been acted on.
+    pub state_applied: bool,
 }
 
 /// Brings forward the timers of rows that are too many to load.
@@ -80,6 +86,7 @@ pub enum Nudge {
     OpenRuns,
     Queue(Queue, Millis),
     Deliveries(PlatformId),
+    DeadLetters(PlatformId),
 }
 
 /// Applies commands in order. `None` means that `rows` lacked something: load it and call again.
@@ -91,6 +98,7 @@ pub fn decide(instance: &Instance, rows: &mut Rows, world: &World, commands: &[&
         u128::from(instance.ledger.seq as u32) << 48 | u128::from(rng.random::<u64>() >> 17);
     let mut pass = Pass {
         keys: &instance.keys,
+        standing: &instance.standing,
         catalog: instance.catalog.clone(),
         ledger_seq: instance.ledger.seq,
         last_id: Ulid::from_parts(world.now.0.cast_unsigned(), within_millisecond),
@@ -112,6 +120,7 @@ pub fn decide(instance: &Instance, rows: &mut Rows, world: &World, commands: &[&
 /// One run of the rules over a batch.
 struct Pass<'a> {
     keys: &'a Keys,
+    standing: &'a Standing,
     catalog: Arc<Catalog>,
     rows: &'a mut Rows,
     world: &'a World,
@@ -130,6 +139,7 @@ struct Agenda {
     daemons: BTreeSet<DaemonId>,
     newly_queued: HashMap<Queue, Vec<RunId>>,
     changed_runs: BTreeSet<RunId>,
+    refused_at_dispatch: usize,
     /// Platforms that may have callbacks to send, with those that became due in this pass.
     platforms: BTreeMap<PlatformId, Vec<DeliveryId>>,
 }
@@ -137,17 +147,21 @@ struct Agenda {
 impl Pass<'_> {
     fn apply(&mut self, command: &Command) -> Result<Answer, Problem> {
         match command {
-            Command::Event(notification) => return self.accept(notification).map(Answer::Event),
+            Command::Event(notification) => {
+                let events_per_second = self.standing.plan.events_per_second;
+                return Ok(Answer::Event { accepted: self.accept(notification)?, events_per_second });
+            }
             Command::Act { token, action, idempotency_key } => {
                 return self.act(token, action, idempotency_key.as_ref()).map(Answer::Action);
             }
             Command::FetchRun { token } => return self.fetch_run(token).map(Answer::Assignment),
             Command::Owner { token, change } => return self.manage(token, change),
-            Command::Daemon { daemon, socket, report } => self.daemon_report(*daemon, socket, report),
+            Command::Daemon { socket, report } => self.daemon_report(socket, report),
             Command::Delivered { platform, delivery, lease, result } => {
                 self.agenda.platforms.entry(*platform).or_default();
                 self.delivery_report(delivery, *lease, result);
             }
+            Command::Timer(Timer::ApplyState) => self.apply_state(),
             Command::Timer(Timer::ReviewRun(run)) => self.review(run),
             Command::Timer(Timer::FillSlots(daemon)) => self.agenda.daemons.extend([*daemon]),
             Command::Timer(Timer::SendDue(platform)) => {

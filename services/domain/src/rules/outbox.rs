@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::callback::{Callback, CallbackBody, Evidence, Reply};
@@ -13,14 +14,16 @@ use rand::RngExt;
 use super::notice::{Notice, footer};
 use super::{KEPT_FOR_RETRY, Pass, about_place};
 use crate::catalog::{Platform, PlatformId};
-use crate::effect::Effect;
+use crate::effect::{Effect, Shipment};
 use crate::keys::TextHash;
-use crate::record::{Delivery, DeliveryStage, Place, Receipt, ReceiptKey, Run, Seen, Thread, ThreadKey};
+use crate::record::{Delivery, DeliveryStage, Place, Receipt, ReceiptKey, Run, Seen, Thread};
 use crate::retry::{self, Failure};
 use crate::rows::Front;
 
-/// How many deliveries of a deleted platform one transaction erases.
-const ERASED_AT_ONCE: usize = 256;
+/// How many deliveries that cannot be sent one transaction holds back or erases.
+const SET_ASIDE_AT_ONCE: usize = 256;
+/// How long a suspended instance's callbacks rest between looks. Resuming wakes them at once.
+const HELD_FOR: Duration = Duration::from_hours(24);
 
 /// Who a callback speaks for.
 #[derive(Clone, Copy)]
@@ -28,11 +31,17 @@ pub(super) struct Origin<'a> {
     pub place: &'a Place,
     pub run: Option<&'a RunId>,
     pub in_reply_to: Option<&'a Key>,
+    pub trace: Option<&'a Arc<str>>,
 }
 
 impl<'a> From<&'a Run> for Origin<'a> {
     fn from(run: &'a Run) -> Self {
-        Self { place: &run.place, run: Some(&run.id), in_reply_to: run.in_reply_to.as_ref() }
+        Self {
+            place: &run.place,
+            run: Some(&run.id),
+            in_reply_to: run.in_reply_to.as_ref(),
+            trace: run.trace.as_ref(),
+        }
     }
 }
 
@@ -61,21 +70,24 @@ impl Pass<'_> {
         evidence: Option<&Evidence>,
     ) -> Option<DeliveryId> {
         self.post_reply(origin, &notice.text(&origin.place.agent), Some(notice.kind()), evidence)
+            .map(|(id, _)| id)
     }
 
+    /// Also gives the hash of the text as posted.
     pub(super) fn post_reply(
         &mut self,
         origin: Origin,
         text: &str,
         notice: Option<&str>,
         evidence: Option<&Evidence>,
-    ) -> Option<DeliveryId> {
+    ) -> Option<(DeliveryId, TextHash)> {
         // Many platforms cannot store NUL, and would refuse the whole reply for it.
         let mut text = text.replace('\0', "\u{fffd}");
         if let Some(evidence) = evidence {
             text = format!("{}\n\n{}", text.trim_end(), footer(evidence));
         }
-        let echo = ReceiptKey::echo(&origin.place.thread_key(), &self.keys.hash_text(&text));
+        let hash = self.keys.hash_text(&text);
+        let echo = ReceiptKey::echo(&origin.place.thread_key(), &hash);
         let (in_reply_to, notice) = (origin.in_reply_to.cloned(), notice.map(str::to_owned));
         let id = self.post(
             origin,
@@ -83,21 +95,19 @@ impl Pass<'_> {
         )?;
         let expected = self.expected_echoes(&echo) + 1;
         self.rows.receipts.put(echo, Receipt { at: self.now, of: Seen::Replies(expected) });
-        Some(id)
+        Some((id, hash))
     }
 
-    /// Whether a comment is the echo of a reply. Each reply excuses one comment.
-    pub(super) fn take_echo(&mut self, thread: &ThreadKey, text: &TextHash) -> bool {
-        let key = ReceiptKey::echo(thread, text);
+    /// Each reply excuses one comment.
+    pub(super) fn take_echo(&mut self, key: ReceiptKey) {
         match self.expected_echoes(&key) {
-            0 => return false,
+            0 => {}
             1 => self.rows.receipts.delete(key),
             more => self.rows.receipts.put(key, Receipt { at: self.now, of: Seen::Replies(more - 1) }),
         }
-        true
     }
 
-    fn expected_echoes(&self, key: &ReceiptKey) -> u32 {
+    pub(super) fn expected_echoes(&self, key: &ReceiptKey) -> u32 {
         match self.rows.receipts.get(key) {
             Some(Receipt { of: Seen::Replies(expected), .. }) => *expected,
             _ => 0,
@@ -109,18 +119,25 @@ impl Pass<'_> {
         let kind = body.action_type();
         self.declaring(origin.place, kind)?;
         let id = DeliveryId::from_suffix(self.new_id());
+        let (CallbackBody::Reply(Reply { text, .. })
+        | CallbackBody::Status { value: text }
+        | CallbackBody::Activity { text, .. }) = &body;
+        let text_bytes = text.len();
+        self.out.tally.text_bytes += text_bytes as i64;
         self.rows.callbacks.put(id.clone(), Arc::new(origin.callback(id.clone(), body)));
         self.join_outbox(Delivery {
             id: id.clone(),
             place: origin.place.clone(),
             run: origin.run.cloned(),
             kind,
+            text_bytes,
             created_at: self.now,
             stage: DeliveryStage::Blocked,
             lease: 0,
             failures: 0,
             rejections: 0,
             last_error: None,
+            trace: origin.trace.cloned(),
         });
         Some(id)
     }
@@ -156,6 +173,13 @@ impl Pass<'_> {
     pub(super) fn send_due(&mut self) {
         for (platform, newly_due) in std::mem::take(&mut self.agenda.platforms) {
             match self.catalog.platform(platform).cloned() {
+                Some(_) if !self.is_active() => {
+                    for id in self.due(platform, newly_due, SET_ASIDE_AT_ONCE) {
+                        if let Some(delivery) = self.rows.deliveries.get_mut(&id) {
+                            delivery.stage = DeliveryStage::DueAt(self.now + HELD_FOR);
+                        }
+                    }
+                }
                 Some(platform) => {
                     let under_way = self.world.sends_under_way.get(&platform.id).copied().unwrap_or(0);
                     let free = self.world.sends_per_platform.saturating_sub(under_way);
@@ -164,7 +188,7 @@ impl Pass<'_> {
                     }
                 }
                 None => {
-                    for id in self.due(platform, newly_due, ERASED_AT_ONCE) {
+                    for id in self.due(platform, newly_due, SET_ASIDE_AT_ONCE) {
                         self.erase_delivery(&id, "delivery.erased", Some("platform_deleted"));
                     }
                 }
@@ -199,12 +223,18 @@ impl Pass<'_> {
         delivery.lease += 1;
         delivery.stage = DeliveryStage::LeasedUntil(self.now + self.world.send_lease);
         let (platform, callback) = (platform.clone(), callback.clone());
-        self.out.effects.push(Effect::Send { platform, callback, lease: Some(delivery.lease) });
+        let (lease, trace) = (Some(delivery.lease), delivery.trace.clone());
+        self.out.effects.push(Effect::Send(Shipment { platform, callback, lease, trace }));
     }
 
     pub(super) fn delivery_report(&mut self, id: &DeliveryId, lease: u32, result: &Result<(), Failure>) {
-        // A success is true whichever lease reports it.
-        let Err(failure) = result else { return self.erase_delivery(id, "delivery.delivered", None) };
+        let Err(failure) = result else {
+            // A success is true whichever lease reports it, and counts for the first that does.
+            if self.rows.deliveries.get(id).is_some() {
+                self.out.tally.on_day_of(self.now).deliveries += 1;
+            }
+            return self.erase_delivery(id, "delivery.delivered", None);
+        };
         let is_current =
             |it: &&Delivery| it.lease == lease && matches!(it.stage, DeliveryStage::LeasedUntil(_));
         let Some(mut delivery) = self.rows.deliveries.get(id).filter(is_current).cloned() else { return };
@@ -227,7 +257,10 @@ impl Pass<'_> {
     }
 
     pub(super) fn erase_dead_letter(&mut self, id: &DeliveryId) {
-        if self.rows.deliveries.get(id).and_then(|it| it.stage.erase_at()).is_some_and(|at| at <= self.now) {
+        let Some(delivery) = self.rows.deliveries.get(id) else { return };
+        if self.catalog.platform(delivery.place.platform).is_none() {
+            self.erase_delivery(id, "delivery.erased", Some("platform_deleted"));
+        } else if delivery.stage.erase_at().is_some_and(|at| at <= self.now) {
             self.erase_delivery(id, "delivery.erased", Some("expired"));
         }
     }
@@ -237,6 +270,7 @@ impl Pass<'_> {
         self.leave_outbox(&delivery);
         self.rows.deliveries.delete(id.clone());
         self.rows.callbacks.delete(id.clone());
+        self.out.tally.text_bytes -= delivery.text_bytes as i64;
         self.record(kind, Decision { reason: reason.map(str::to_owned), ..about_delivery(&delivery) });
     }
 }

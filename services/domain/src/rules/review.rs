@@ -14,6 +14,7 @@ use crate::time::Millis;
 
 /// A run that finishes sooner than this never pays for a write that confirms its offer.
 const REPEAT_OFFER_AFTER: Duration = Duration::from_secs(5);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 const REPEAT_CANCEL_AFTER: Duration = Duration::from_secs(30);
 
 impl Pass<'_> {
@@ -31,11 +32,9 @@ impl Pass<'_> {
     }
 
     fn review_open(&mut self, run: &mut Run) {
-        if self.catalog.platform(run.place.platform).is_none() {
-            return self.stop(run, RunState::Cancelled, "platform_deleted", &Notice::Cancelled);
-        }
-        if !self.catalog.agents().contains_key(&run.place.agent) {
-            return self.stop(run, RunState::Cancelled, "agent_deleted", &Notice::AgentDeleted);
+        if let Some(reason) = self.orphaned(run) {
+            // A deleted platform takes no notice, so this one is only ever about the agent.
+            return self.stop(run, RunState::Cancelled, reason, &Notice::AgentDeleted);
         }
         if self.now >= self.expires_at(run) {
             return self.stop(run, RunState::Expired, "too_old", &Notice::Expired);
@@ -48,9 +47,16 @@ impl Pass<'_> {
         }
         if self.offline_notice_at(run).is_some_and(|at| at <= self.now) {
             run.told_offline = true;
+            self.retime_session(&run.id);
             let delivery = self.post_notice((&*run).into(), &Notice::Offline, None);
             self.record("run.offline", Decision { delivery, ..about_run(run) });
         }
+    }
+
+    /// Has the timers of a run, and of those that wait behind it in other threads, set afresh.
+    pub(super) fn retime_session(&mut self, run: &RunId) {
+        let session = self.rows.runs.get(run).and_then(|run| self.rows.sessions.get(&run.session_key()));
+        self.agenda.changed_runs.extend(session.into_iter().flat_map(|session| &session.runs).cloned());
     }
 
     /// Sets `due_at` on every run that this pass changed, now that dispatch has had its say.
@@ -65,19 +71,33 @@ impl Pass<'_> {
 
     fn next_review(&self, run: &Run) -> Option<Millis> {
         let reachable = run.holder().and_then(|daemon| self.socket_of(daemon)).is_some();
-        let timers = match run.ended_at {
-            Some(ended) => [
-                (!run.text_erased).then(|| ended + KEPT_FOR_RETRY),
-                reachable.then(|| self.now + REPEAT_CANCEL_AFTER),
-                None,
-            ],
-            None => [
-                Some(self.expires_at(run)),
-                (reachable && run.stage() == Some(Stage::Offered)).then(|| self.now + REPEAT_OFFER_AFTER),
-                self.offline_notice_at(run),
-            ],
-        };
+        if let Some(ended) = run.ended_at {
+            let erase_at = (!run.text_erased).then(|| ended + KEPT_FOR_RETRY);
+            let repeat_cancel =
+                (reachable || self.awaits_a_link(run)).then(|| self.now + REPEAT_CANCEL_AFTER);
+            return erase_at.into_iter().chain(repeat_cancel).min();
+        }
+        // This write replaces the nudge that a deletion gave the run, so it must not put the review off.
+        let outdated =
+            self.orphaned(run).is_some() || run.queue.as_ref().is_some_and(|it| *it != self.queue_of(run));
+        let timers = [
+            Some(self.expires_at(run)),
+            outdated.then_some(self.now),
+            (reachable && run.stage() == Some(Stage::Offered)).then(|| self.now + REPEAT_OFFER_AFTER),
+            (run.stage() != Some(Stage::Confirmed) && self.awaits_a_link(run))
+                .then(|| self.now + LOOK_AGAIN_AFTER),
+            self.offline_notice_at(run),
+        ];
         timers.into_iter().flatten().min()
+    }
+
+    /// Whether a daemon for the run is connected to a gateway that this hub cannot reach. Soon either
+    /// the link comes up or the gateway is given up.
+    fn awaits_a_link(&self, run: &Run) -> bool {
+        let daemons =
+            run.holder().into_iter().chain(run.queue.iter().flat_map(|queue| self.daemons_of(queue)));
+        let mut sockets = daemons.filter_map(|daemon| self.rows.links.get(&daemon)?.socket.as_ref());
+        sockets.any(|socket| !self.world.gateways.contains(&socket.gateway))
     }
 
     fn expires_at(&self, run: &Run) -> Millis {
@@ -92,12 +112,10 @@ impl Pass<'_> {
         for daemon in daemons {
             let Some(link) = self.rows.links.get(&daemon) else { continue };
             let can_take_it = run.holder().is_some() || link.agents.contains(&run.place.agent);
-            if can_take_it && self.socket_of(daemon).is_some() {
+            if can_take_it && link.socket.is_some() {
                 return None;
             }
-            if can_take_it && link.socket.is_none() {
-                last_seen = last_seen.max(Some(link.since));
-            }
+            last_seen = last_seen.max(can_take_it.then_some(link.since));
         }
         let session = self.rows.sessions.get(&run.session_key())?;
         let mut others = session.runs.iter().filter_map(|id| self.rows.runs.get(id));

@@ -22,6 +22,7 @@ use crate::catalog::{Agent, Daemon, DaemonId, Entry, Platform, PlatformId};
 use crate::command::Answer;
 use crate::credential::{Rotating, TokenHash, new_token};
 use crate::record::Stage;
+use crate::tenancy::check_limit;
 use crate::time::Millis;
 use crate::view;
 
@@ -42,6 +43,13 @@ impl Pass<'_> {
             .agents
             .iter()
             .filter_map(|agent| if let AgentPattern::One(name) = agent { Some(name) } else { None });
+        if !self.catalog.platforms().contains_key(name) {
+            check_limit(
+                "platforms",
+                self.standing.plan.platforms,
+                self.catalog.platforms().len() as i64 + 1,
+            )?;
+        }
         self.create_agents(named)?;
 
         if let Some(before) = self.catalog.platforms().get(name) {
@@ -73,10 +81,14 @@ impl Pass<'_> {
     pub(super) fn delete_platform(&mut self, name: &Name) -> Result<Answer, Problem> {
         let platform = named(self.catalog.platforms(), "platform", name)?.clone();
         self.nudge(Nudge::Deliveries(platform.id));
+        self.nudge(Nudge::DeadLetters(platform.id));
         Ok(self.delete_entry(&Entry::Platform(platform)))
     }
 
     pub(super) fn put_daemon(&mut self, name: &Name, spec: &DaemonSpec) -> Result<Answer, Problem> {
+        if !self.catalog.daemons().contains_key(name) {
+            check_limit("daemons", self.standing.plan.daemons, self.catalog.daemons().len() as i64 + 1)?;
+        }
         self.create_agents(&spec.agents)?;
         if let Some(before) = self.catalog.daemons().get(name) {
             let daemon = Daemon { spec: spec.clone(), ..Daemon::clone(before) };
@@ -116,6 +128,7 @@ impl Pass<'_> {
         let daemon = named(self.catalog.daemons(), "daemon", name)?.clone();
         let link = self.rows.links.get(&daemon.id).cloned();
         self.rows.links.delete(daemon.id);
+        self.count_connection(link.as_ref());
         let answer = self.delete_entry(&Entry::Daemon(daemon));
         let Some(link) = link else { return Ok(answer) };
         if let Some(socket) = &link.socket {
@@ -133,26 +146,40 @@ impl Pass<'_> {
     }
 
     pub(super) fn put_agent(&mut self, name: &Name, spec: &AgentSpec) -> Result<Answer, Problem> {
-        check_agent_name("name", name)?;
-        let agent =
-            Agent { name: name.clone(), spec: AgentSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() } };
-        let answer = Answer::Agent(view::agent(&agent));
-        let is_new = !self.catalog.agents().contains_key(name);
-        self.save_entry(if is_new { "created" } else { "updated" }, Entry::Agent(Arc::new(agent)));
-        Ok(if is_new { Answer::Created(Box::new(answer)) } else { answer })
+        let spec = AgentSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() };
+        if let Some(before) = self.catalog.agents().get(name) {
+            return Ok(self.save_agent("updated", before.id, name, spec));
+        }
+        self.check_new_agents("name", &[name])?;
+        Ok(Answer::Created(Box::new(self.save_agent("created", self.ledger_seq + 1, name, spec))))
     }
 
     fn create_agents<'a>(&mut self, names: impl IntoIterator<Item = &'a Name>) -> Result<(), Problem> {
         let new: Vec<_> =
             names.into_iter().filter(|name| !self.catalog.agents().contains_key(*name)).collect();
-        new.iter().try_for_each(|name| check_agent_name("agents", name))?;
+        self.check_new_agents("agents", &new)?;
         for name in new {
-            self.save_entry(
-                "created",
-                Entry::Agent(Arc::new(Agent { name: name.clone(), spec: AgentSpec::default() })),
-            );
+            self.save_agent("created", self.ledger_seq + 1, name, AgentSpec::default());
         }
         Ok(())
+    }
+
+    fn check_new_agents(&self, field: &str, names: &[&Name]) -> Result<(), Problem> {
+        if let Some(name) = names.iter().find(|name| RESERVED_NAMES.contains(&name.as_str())) {
+            return Err(Problem::invalid(
+                field,
+                format_args!("`{name}` addresses everybody, so no agent may have that name"),
+            ));
+        }
+        let limit = self.standing.plan.agents.filter(|_| !names.is_empty());
+        check_limit("agents", limit, (self.catalog.agents().len() + names.len()) as i64)
+    }
+
+    fn save_agent(&mut self, verb: &str, id: i64, name: &Name, spec: AgentSpec) -> Answer {
+        let agent = Agent { id, name: name.clone(), spec };
+        let answer = Answer::Agent(view::agent(&agent));
+        self.save_entry(verb, Entry::Agent(Arc::new(agent)));
+        answer
     }
 
     /// Also takes the name off platforms and daemons, so that a later namesake starts with no grants.
@@ -262,16 +289,6 @@ impl Pass<'_> {
 
 fn named<'a, T>(entries: &'a BTreeMap<Name, T>, noun: &str, name: &Name) -> Result<&'a T, Problem> {
     entries.get(name).ok_or_else(|| Problem::not_found(noun, name))
-}
-
-fn check_agent_name(field: &str, name: &Name) -> Result<(), Problem> {
-    if RESERVED_NAMES.contains(&name.as_str()) {
-        return Err(Problem::invalid(
-            field,
-            format_args!("`{name}` addresses everybody, so no agent may have that name"),
-        ));
-    }
-    Ok(())
 }
 
 fn fold_roles(roles: &BTreeMap<String, Access>) -> Result<BTreeMap<String, Access>, Problem> {

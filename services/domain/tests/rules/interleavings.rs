@@ -92,8 +92,9 @@ impl Story {
             }
         }
         let answers = self.hub.commit(batch).into_iter();
-        let runs = answers
-            .filter_map(|it| if let Ok(Answer::Event(mut it)) = it { it.wakes.remove(0).run } else { None });
+        let runs = answers.filter_map(|it| {
+            if let Ok(Answer::Event { accepted: mut it, .. }) = it { it.wakes.remove(0).run } else { None }
+        });
         self.accepted.extend(comments.into_iter().zip(runs));
         self.hub.wait(Duration::from_secs(self.rng.random_range(0..8)));
         self.receive_frames(0.2);
@@ -198,6 +199,11 @@ impl Story {
             );
             assert!(run.due_at.is_some() || run.state == RunState::Completed, "no timer: {run:?}");
         }
+        let standing = &self.hub.instance.standing;
+        let waiting = database.runs.values().filter(|run| run.state == RunState::Queued).count();
+        let texts = database.runs.values().map(|run| run.input_bytes);
+        let stored: usize = texts.chain(database.deliveries.values().map(|it| it.text_bytes)).sum();
+        assert_eq!((standing.waiting_runs, standing.stored_bytes), (waiting as i64, stored as i64));
         for (daemon, link) in &database.links {
             assert!(link.held.len() <= link.slots as usize);
             let could_take =

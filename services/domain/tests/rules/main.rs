@@ -5,4 +5,5 @@
 
 mod interleavings;
 mod over_time;
+mod races;
 mod simulator;

@@ -13,6 +13,7 @@ use agenthub_domain::record::*;
 use agenthub_domain::retry::Failure;
 use agenthub_domain::rows::{Rows, Table};
 use agenthub_domain::rules::{Instance, Nudge, World, decide};
+use agenthub_domain::tenancy::Standing;
 use agenthub_domain::time::Millis;
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::credential::Token;
@@ -70,7 +71,7 @@ pub struct Simulator {
     /// Effects since the test last took them.
     pub pushes: Vec<(u64, Push)>,
     pub sends: Vec<(Arc<Callback>, u32)>,
-    instance: Instance,
+    pub instance: Instance,
     key_id: String,
     daemons: Vec<(DaemonId, TokenHash)>,
     rng: StdRng,
@@ -89,6 +90,7 @@ impl Simulator {
                 keys: Arc::new(Keys::new(b"key")),
                 catalog: Arc::new(catalog),
                 ledger: Head::default(),
+                standing: Standing::default(),
             },
             key_id: String::new(),
             daemons: Vec::new(),
@@ -134,12 +136,14 @@ impl Simulator {
         each_table!(write, self.database, rows);
         self.instance.catalog = outcome.catalog;
         self.instance.ledger.seq += outcome.decisions.len() as i64;
+        self.instance.standing.waiting_runs += outcome.tally.waiting_runs;
+        self.instance.standing.stored_bytes += outcome.tally.text_bytes;
         outcome.nudges.iter().for_each(|nudge| self.nudge(nudge));
         let mut left_over = Vec::new();
         for effect in outcome.effects {
             match effect {
                 Effect::Push(socket, push) => self.pushes.push((socket.number, push)),
-                Effect::Send { callback, lease, .. } => self.sends.push((callback, lease.unwrap())),
+                Effect::Send(send) => self.sends.push((send.callback, send.lease.unwrap())),
                 Effect::Continue(timer) => left_over.push(Command::Timer(timer)),
             }
         }
@@ -168,6 +172,10 @@ impl Simulator {
     }
 
     fn nudge(&mut self, nudge: &Nudge) {
+        if let Nudge::DeadLetters(_) = nudge {
+            let dead = self.database.deliveries.values_mut().filter(|it| it.stage.erase_at().is_some());
+            dead.for_each(|it| it.stage = DeliveryStage::DeadUntil(self.now));
+        }
         for run in self.database.runs.values_mut() {
             match nudge {
                 Nudge::Queue(queue, at) if run.queue.as_ref() == Some(queue) => {
@@ -207,9 +215,14 @@ impl Simulator {
     }
 
     pub fn report(&self, daemon: usize, socket: u64, report: DaemonReport) -> Command {
+        let opened_at = Millis(socket.cast_signed());
         Command::Daemon {
-            daemon: self.daemons[daemon].0,
-            socket: Socket { gateway: GATEWAY.into(), number: socket },
+            socket: Socket {
+                daemon: self.daemons[daemon].0,
+                gateway: GATEWAY.into(),
+                number: socket,
+                opened_at,
+            },
             report,
         }
     }

@@ -2,25 +2,36 @@ use std::str::FromStr;
 
 use agenthub_domain::command::{Change, Command};
 use agenthub_domain::credential::TokenHash;
+use agenthub_domain::record::InstanceId;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::json::parse;
 use agenthub_protocol::problem::Problem;
 use agenthub_rpc::control_server::Control;
-use agenthub_rpc::{Answer, ChangeRequest, Operation, refusal};
-use tonic::Request;
+use agenthub_rpc::{Answer, ChangeRequest, Nothing, Operation, refusal};
+use tokio::sync::mpsc;
+use tonic::{Request, Response, Streaming};
 
-use super::{Reply, Service};
+use super::{Outgoing, Reply, Service};
 
 #[tonic::async_trait]
 impl Control for Service {
+    type LinkStream = Outgoing<Nothing>;
+
+    async fn link(&self, request: Request<Streaming<Nothing>>) -> Reply<Self::LinkStream> {
+        let (ours, outgoing) = mpsc::channel(1);
+        let mut theirs = request.into_inner();
+        tokio::spawn(async move {
+            while let Ok(Some(_)) = theirs.message().await {}
+            drop(ours);
+        });
+        Ok(self.outgoing(outgoing))
+    }
+
     async fn change(&self, request: Request<ChangeRequest>) -> Reply<Answer> {
         let request = request.into_inner();
         let change = Box::new(read(&request).map_err(refusal)?);
-        self.call(
-            request.instance,
-            Command::Owner { token: TokenHash::of(&Token::new(&request.token)), change },
-        )
-        .await
+        let command = Command::Owner { token: TokenHash::of(&Token::new(&request.token)), change };
+        self.call(InstanceId(request.instance), command).await.map(Response::new).map_err(refusal)
     }
 }
 

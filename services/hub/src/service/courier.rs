@@ -5,10 +5,11 @@ use agenthub_domain::command::Command;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::retry::Failure;
 use agenthub_rpc::courier_server::Courier;
-use agenthub_rpc::{Parcel, SEND_TIMEOUT_MS, SENDS_PER_PLATFORM, SendReport};
+use agenthub_rpc::{Lease, PROVIDER, Parcel, SEND_TIMEOUT_MS, SENDS_PER_PLATFORM, SendReport};
 use tonic::{Request, Streaming};
 
-use super::{Outgoing, Reply, Service, metadata, outgoing};
+use super::{Outgoing, Reply, Service, metadata};
+use crate::peers::{LinkId, courier_lost};
 
 #[tonic::async_trait]
 impl Courier for Service {
@@ -16,34 +17,42 @@ impl Courier for Service {
 
     async fn link(&self, request: Request<Streaming<SendReport>>) -> Reply<Self::LinkStream> {
         let timeout = Duration::from_millis(metadata(&request, SEND_TIMEOUT_MS)?);
-        let parcels = self.peers.link_courier(metadata(&request, SENDS_PER_PLATFORM)?, timeout);
-        let Self { commands, peers, .. } = self.clone();
-        let mut reports = request.into_inner();
+        let (link, parcels) = self.peers.link_courier(metadata(&request, SENDS_PER_PLATFORM)?, timeout);
+        let (service, mut reports) = (self.clone(), request.into_inner());
         // The stream owns this task: it ends when the courier's side does.
         tokio::spawn(async move {
-            while let Ok(Some(report)) = reports.message().await {
-                if let Some((instance, command)) = read(report) {
-                    commands.tell(instance, command).await;
+            while let Ok(Some(SendReport { lease, failure })) = reports.message().await {
+                let failure = failure.map(|failure| Failure {
+                    reason: failure.reason,
+                    rejected: failure.rejected,
+                    retry_after: failure.retry_after_secs.map(Duration::from_secs),
+                });
+                match lease {
+                    Some(lease) => service.report(link, lease, failure.map_or(Ok(()), Err)).await,
+                    None => service.peers.courier_is_leaving(link),
                 }
             }
-            peers.unlink_courier();
+            for lease in service.peers.unlink_courier(link) {
+                service.report(link, lease, Err(courier_lost())).await;
+            }
         });
-        Ok(outgoing(parcels))
+        Ok(self.outgoing(parcels))
     }
 }
 
-fn read(report: SendReport) -> Option<(InstanceId, Command)> {
-    let lease = report.lease?;
-    let failure = report.failure.map(|failure| Failure {
-        reason: failure.reason,
-        rejected: failure.rejected,
-        retry_after: failure.retry_after_secs.map(Duration::from_secs),
-    });
-    let command = Command::Delivered {
-        platform: PlatformId(lease.platform),
-        delivery: lease.delivery.parse().ok()?,
-        lease: lease.number,
-        result: failure.map_or(Ok(()), Err),
-    };
-    Some((InstanceId(lease.instance), command))
+impl Service {
+    async fn report(&self, link: LinkId, lease: Lease, result: Result<(), Failure>) {
+        self.peers.reported(link, &lease, &result);
+        if lease.instance != PROVIDER
+            && let Ok(delivery) = lease.delivery.parse()
+        {
+            let command = Command::Delivered {
+                platform: PlatformId(lease.platform),
+                delivery,
+                lease: lease.number,
+                result,
+            };
+            self.commands.tell(InstanceId(lease.instance), command).await;
+        }
+    }
 }

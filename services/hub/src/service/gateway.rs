@@ -4,16 +4,20 @@ use agenthub_domain::catalog::DaemonId;
 use agenthub_domain::command::{Command, DaemonReport};
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::{InstanceId, Socket};
+use agenthub_domain::rules::Instance;
+use agenthub_domain::time::Millis;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::frame::{Activity, Attempt};
 use agenthub_protocol::limits;
 use agenthub_protocol::problem::Problem;
 use agenthub_rpc::from_socket::Report;
 use agenthub_rpc::gateway_server::Gateway;
-use agenthub_rpc::{AuthenticateRequest, AuthenticateResponse, FromSocket, GATEWAY_ID, ToSocket, refusal};
-use tonic::{Request, Response, Streaming};
+use agenthub_rpc::{
+    self as rpc, AuthenticateRequest, AuthenticateResponse, FromSocket, GATEWAY_ID, ToSocket, refusal,
+};
+use tonic::{Request, Response, Status, Streaming};
 
-use super::{Outgoing, Reply, Service, metadata, outgoing};
+use super::{Outgoing, Reply, Service, metadata, unavailable};
 use crate::now;
 
 #[tonic::async_trait]
@@ -22,33 +26,55 @@ impl Gateway for Service {
 
     async fn authenticate(&self, request: Request<AuthenticateRequest>) -> Reply<AuthenticateResponse> {
         let request = request.into_inner();
-        let catalog = self.catalog(request.instance).await?;
-        match catalog.daemon_by_token(&TokenHash::of(&Token::new(&request.token)), now()) {
-            Some(daemon) => Ok(Response::new(AuthenticateResponse { daemon: daemon.id.0 })),
-            None => Err(refusal(Problem::unauthorized("daemon token"))),
-        }
+        let token = TokenHash::of(&Token::new(&request.token));
+        let find = |instance: &Instance| {
+            instance
+                .catalog
+                .daemon_by_token(&token, now())
+                .map(|daemon| daemon.id)
+                .ok_or_else(|| Problem::unauthorized("daemon token"))
+        };
+        let (instance, daemon) = self.directory.admit(&request.instance_name, find).await.map_err(refusal)?;
+        Ok(Response::new(AuthenticateResponse { instance: instance.0, daemon: daemon.0 }))
     }
 
     async fn link(&self, request: Request<Streaming<FromSocket>>) -> Reply<Self::LinkStream> {
         let gateway: Arc<str> = metadata::<String, _>(&request, GATEWAY_ID)?.into();
-        let orders = self.peers.link_gateway(gateway.clone());
-        let Self { commands, peers, .. } = self.clone();
-        let mut reports = request.into_inner();
+        // It must be on record before any of its connections is, or its death would go unnoticed.
+        if self.is_replica {
+            let pulses = self
+                .store
+                .beat_for_gateways(&[&gateway])
+                .await
+                .map_err(|error| refusal(unavailable(error)))?;
+            if pulses.iter().any(|pulse| pulse.given_up && *pulse.id == *gateway) {
+                return Err(Status::aborted(
+                    "the hubs could not reach this gateway, and disconnected its daemons",
+                ));
+            }
+        }
+        let (link, orders) = self.peers.link_gateway(gateway.clone());
+        let (service, mut reports) = (self.clone(), request.into_inner());
         // The stream owns this task: it ends when the gateway's side does.
         tokio::spawn(async move {
-            while let Ok(Some(FromSocket { instance, daemon, socket, report })) = reports.message().await {
-                let Some(report) = report.and_then(read) else {
+            while let Ok(Some(FromSocket { socket, report })) = reports.message().await {
+                let (Some(rpc::Socket { instance, daemon, number, opened_at }), Some(report)) =
+                    (socket, report.and_then(read))
+                else {
                     tracing::warn!("a gateway passed on a frame that it should have refused");
                     continue;
                 };
-                let socket = Socket { gateway: gateway.clone(), number: socket };
-                commands
-                    .tell(InstanceId(instance), Command::Daemon { daemon: DaemonId(daemon), socket, report })
-                    .await;
+                let socket = Socket {
+                    daemon: DaemonId(daemon),
+                    gateway: gateway.clone(),
+                    number,
+                    opened_at: Millis(opened_at),
+                };
+                service.commands.tell(InstanceId(instance), Command::Daemon { socket, report }).await;
             }
-            peers.unlink_gateway(&gateway);
+            service.peers.unlink_gateway(&gateway, link);
         });
-        Ok(outgoing(orders))
+        Ok(self.outgoing(orders))
     }
 }
 

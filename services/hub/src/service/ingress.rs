@@ -1,77 +1,118 @@
+use std::sync::Arc;
+
 use agenthub_domain::command::{Command, Notification};
 use agenthub_domain::record::InstanceId;
+use agenthub_domain::rules::Instance;
 use agenthub_protocol::action::{Action, IDEMPOTENCY_HEADER};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::Event;
 use agenthub_protocol::json;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::signature::ID_HEADER;
+use agenthub_rpc::call::{self, Act, SubmitEvent};
 use agenthub_rpc::ingress_server::Ingress;
-use agenthub_rpc::{
-    ActRequest, Answer, FetchRunRequest, FindSecretRequest, FindSecretResponse, SubmitEventRequest, refusal,
-};
-use tonic::{Request, Response};
+use agenthub_rpc::{self as rpc, Answer, Call, FindSecretRequest, FindSecretResponse, refusal, reply};
+use agenthub_telemetry::Span;
+use tokio::sync::mpsc;
+use tonic::{Request, Response, Streaming};
 
-use super::{Reply, Service, unavailable};
+use super::{Outgoing, Reply, Service, unavailable};
 use crate::now;
 
 /// Parsing and hashing more than this takes long enough to hold up a runtime thread.
 const INLINE_BYTES: usize = 32 << 10;
+/// With this many calls unanswered we stop reading the link, and the ingress has to wait.
+const CALLS_PER_LINK: usize = 8192;
 
 #[tonic::async_trait]
 impl Ingress for Service {
+    type LinkStream = Outgoing<rpc::Reply>;
+
     async fn find_secret(&self, request: Request<FindSecretRequest>) -> Reply<FindSecretResponse> {
         let request = request.into_inner();
-        let catalog = self.catalog(request.instance).await?;
-        match catalog.platform_by_key(&request.key_id, now()) {
-            Some((_, secret)) => Ok(Response::new(FindSecretResponse { secret: secret.expose().to_owned() })),
-            None => Err(refusal(Problem::unauthorized("platform secret"))),
+        let find = |instance: &Instance| match instance.catalog.platform_by_key(&request.key_id, now()) {
+            Some((_, secret)) => Ok((secret.expose().to_owned(), instance.standing.plan.events_per_second)),
+            None => Err(Problem::unauthorized("platform secret")),
+        };
+        let (instance, (secret, events_per_second)) =
+            self.directory.admit(&request.instance_name, find).await.map_err(refusal)?;
+        Ok(Response::new(FindSecretResponse { instance: instance.0, secret, events_per_second }))
+    }
+
+    async fn link(&self, request: Request<Streaming<Call>>) -> Reply<Self::LinkStream> {
+        let (replies, outgoing) = mpsc::channel(CALLS_PER_LINK);
+        let (service, mut calls) = (self.clone(), request.into_inner());
+        // The stream owns this task, and each call's task ends with its commit.
+        tokio::spawn(async move {
+            while let Ok(place) = replies.clone().reserve_owned().await
+                && let Ok(Some(Call { id, request: Some(request) })) = calls.message().await
+            {
+                let service = service.clone();
+                tokio::spawn(async move {
+                    let result = match service.answer(request).await {
+                        Ok(answer) => reply::Result::Answer(answer),
+                        Err(problem) => reply::Result::ProblemJson(json::encode(&problem).into()),
+                    };
+                    place.send(rpc::Reply { id, result: Some(result) });
+                });
+            }
+        });
+        Ok(self.outgoing(outgoing))
+    }
+}
+
+impl Service {
+    async fn answer(&self, request: call::Request) -> Result<Answer, Problem> {
+        match request {
+            call::Request::Event(event) => self.submit_event(event).await,
+            call::Request::Act(act) => self.act(act).await,
+            call::Request::FetchRun(fetch) => {
+                let (instance, token) = self.signed_run_token(&fetch.instance_name, &fetch.token).await?;
+                self.call(instance, Command::FetchRun { token }).await
+            }
         }
     }
 
-    async fn submit_event(&self, request: Request<SubmitEventRequest>) -> Reply<Answer> {
-        let SubmitEventRequest { instance, key_id, webhook_id, json } = request.into_inner();
+    async fn submit_event(&self, request: SubmitEvent) -> Result<Answer, Problem> {
+        let SubmitEvent { instance, key_id, webhook_id, json, traceparent } = request;
+        let span = Span::child("hub.accept", traceparent.as_deref());
+        let trace = span.traceparent().map(Arc::from);
         let keys = self.store.keys(InstanceId(instance)).await.map_err(unavailable)?;
         let is_small = json.len() <= INLINE_BYTES;
         let prepare = move || {
             let event: Event = json::parse(&json)?;
             event.validate()?;
             let webhook_id = webhook_id.parse().map_err(|why| Problem::invalid(ID_HEADER, why))?;
-            Ok(Box::new(Notification::new(event, key_id, webhook_id, &keys)))
+            Ok(Box::new(Notification { trace, ..Notification::new(event, key_id, webhook_id, &keys) }))
         };
         let notification = if is_small {
             prepare()
         } else {
+            let _turn = self.large_parses.acquire().await;
             tokio::task::spawn_blocking(prepare).await.unwrap_or_else(|_| Err(Problem::unavailable()))
         };
-        self.call(instance, Command::Event(notification.map_err(refusal)?)).await
+        self.call(InstanceId(instance), Command::Event(notification?)).await
     }
 
-    async fn act(&self, request: Request<ActRequest>) -> Reply<Answer> {
-        let request = request.into_inner();
-        let token = self.signed_run_token(request.instance, &request.token).await?;
-        let action: Action = json::parse(&request.json).map_err(refusal)?;
-        action.validate().map_err(refusal)?;
+    async fn act(&self, request: Act) -> Result<Answer, Problem> {
+        let (instance, token) = self.signed_run_token(&request.instance_name, &request.token).await?;
+        let action: Action = json::parse(&request.json)?;
+        action.validate()?;
         let idempotency_key = request.idempotency_key.map(|key| key.parse()).transpose();
-        let idempotency_key =
-            idempotency_key.map_err(|why| refusal(Problem::invalid(IDEMPOTENCY_HEADER, why)))?;
-        self.call(request.instance, Command::Act { token, action, idempotency_key }).await
+        let idempotency_key = idempotency_key.map_err(|why| Problem::invalid(IDEMPOTENCY_HEADER, why))?;
+        self.call(instance, Command::Act { token, action, idempotency_key }).await
     }
 
-    async fn fetch_run(&self, request: Request<FetchRunRequest>) -> Reply<Answer> {
-        let request = request.into_inner();
-        let token = self.signed_run_token(request.instance, &request.token).await?;
-        self.call(request.instance, Command::FetchRun { token }).await
-    }
-}
-
-impl Service {
     /// Turns a stranger away before their request costs a parse or a place in a commit.
-    async fn signed_run_token(&self, instance: i64, token: &str) -> Result<Token, tonic::Status> {
-        let token = Token::new(token);
-        let keys = self.store.keys(InstanceId(instance)).await.map_err(unavailable)?;
+    async fn signed_run_token(
+        &self,
+        instance_name: &str,
+        token: &str,
+    ) -> Result<(InstanceId, Token), Problem> {
+        let (instance, token) = (self.directory.id(instance_name).await?, Token::new(token));
+        let keys = self.store.keys(instance).await.map_err(unavailable)?;
         keys.check_run_token(&token, now())
-            .map(|_| token)
-            .ok_or_else(|| refusal(Problem::unauthorized("run token")))
+            .map(|_| (instance, token))
+            .ok_or_else(|| Problem::unauthorized("run token"))
     }
 }

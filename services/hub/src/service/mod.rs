@@ -5,11 +5,11 @@ mod courier;
 mod gateway;
 mod ingress;
 
+use std::ops::Deref;
 use std::pin::Pin;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use agenthub_domain::catalog::Catalog;
 use agenthub_domain::command::{Answer, Command};
 use agenthub_domain::record::InstanceId;
 use agenthub_protocol::json;
@@ -18,11 +18,11 @@ use agenthub_rpc::control_server::ControlServer;
 use agenthub_rpc::courier_server::CourierServer;
 use agenthub_rpc::gateway_server::GatewayServer;
 use agenthub_rpc::ingress_server::IngressServer;
-use agenthub_rpc::{self as rpc, refusal};
-use agenthub_store::Store;
-use futures_util::{Stream, StreamExt};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use agenthub_rpc::{self as rpc, Role};
+use agenthub_store::{Directory, Store};
+use futures_util::{Stream, stream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
@@ -32,40 +32,80 @@ use crate::peers::Peers;
 type Reply<T> = Result<Response<T>, Status>;
 type Outgoing<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
-#[derive(Clone)]
-struct Service {
-    store: Store,
-    commands: Commands,
-    peers: Arc<Peers>,
+pub(crate) struct Parts {
+    pub store: Store,
+    pub directory: Directory,
+    pub commands: Commands,
+    pub peers: Arc<Peers>,
+    /// Other hubs share the database.
+    pub is_replica: bool,
+    /// Tells the other roles to move on.
+    pub leaving: CancellationToken,
+    /// Ends their links.
+    pub stopped: CancellationToken,
 }
 
-pub(crate) fn routes(store: Store, commands: Commands, peers: Arc<Peers>) -> Routes {
-    let service = Arc::new(Service { store, commands, peers });
-    Routes::new(IngressServer::from_arc(service.clone()))
-        .add_service(GatewayServer::from_arc(service.clone()))
-        .add_service(CourierServer::from_arc(service.clone()))
-        .add_service(ControlServer::from_arc(service))
+#[derive(Clone)]
+pub(crate) struct Service {
+    parts: Arc<Parts>,
+    /// One turn a core at parsing large comments, so that they cannot take all of them.
+    large_parses: Arc<Semaphore>,
+}
+
+impl Deref for Service {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.parts
+    }
 }
 
 impl Service {
-    async fn call(&self, instance: i64, command: Command) -> Reply<rpc::Answer> {
-        let answer = self.commands.call(InstanceId(instance), command).await.map_err(refusal)?;
+    pub(crate) fn new(parts: Parts) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { parts: Arc::new(parts), large_parses: Arc::new(Semaphore::new(cores)) }
+    }
+
+    pub(crate) fn routes(&self) -> Routes {
+        Routes::new(IngressServer::with_interceptor(self.clone(), Role::Ingress.only()))
+            .add_service(GatewayServer::with_interceptor(self.clone(), Role::Gateway.only()))
+            .add_service(CourierServer::with_interceptor(self.clone(), Role::Courier.only()))
+            .add_service(ControlServer::with_interceptor(self.clone(), Role::Control.only()))
+    }
+
+    async fn call(&self, instance: InstanceId, command: Command) -> Result<rpc::Answer, Problem> {
+        let answer = self.commands.call(instance, command).await?;
         let json = if matches!(answer, Answer::Done) { String::new() } else { json::encode(&answer) };
-        Ok(Response::new(rpc::Answer { json: json.into(), created: matches!(answer, Answer::Created(_)) }))
+        let events_per_second =
+            if let Answer::Event { events_per_second, .. } = answer { events_per_second } else { None };
+        Ok(rpc::Answer {
+            json: json.into(),
+            created: matches!(answer, Answer::Created(_)),
+            events_per_second,
+        })
     }
 
-    async fn catalog(&self, instance: i64) -> Result<Arc<Catalog>, Status> {
-        self.store.tenant(InstanceId(instance)).catalog().await.map_err(unavailable)
+    /// Our side of a link: the messages, with an empty one when we are leaving, until we have stopped.
+    fn outgoing<T: Default + Send + 'static>(&self, messages: mpsc::Receiver<T>) -> Response<Outgoing<T>> {
+        let next = |(mut messages, parts, has_told): (mpsc::Receiver<T>, Arc<Parts>, bool)| async move {
+            let (message, tells) = tokio::select! {
+                biased;
+                () = parts.leaving.cancelled(), if !has_told => (T::default(), true),
+                message = messages.recv() => (message?, false),
+                () = parts.stopped.cancelled() => return None,
+            };
+            Some((Ok(message), (messages, parts, has_told || tells)))
+        };
+        Response::new(Box::pin(stream::unfold((messages, self.parts.clone(), false), next)))
     }
 }
 
-fn unavailable(error: agenthub_store::Error) -> Status {
-    tracing::error!(%error, "cannot read the instance");
-    refusal(Problem::unavailable())
-}
-
-fn outgoing<T: Send + 'static>(messages: mpsc::Receiver<T>) -> Response<Outgoing<T>> {
-    Response::new(Box::pin(ReceiverStream::new(messages).map(Ok)))
+fn unavailable(error: agenthub_store::Error) -> Problem {
+    if matches!(error, agenthub_store::Error::NoInstance) {
+        return Problem::no_instance();
+    }
+    tracing::error!(%error, "cannot read the database");
+    Problem::unavailable()
 }
 
 fn metadata<T: FromStr, R>(request: &Request<R>, key: &str) -> Result<T, Status> {
