@@ -3,10 +3,14 @@
 //! It is the HTTP client's resolver, so the addresses that it passes are the very ones dialled, and
 //! a name that resolves differently the second time gains nothing.
 
+use std::convert::Infallible;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Instant;
 
 use ipnet::IpNet;
+use quick_cache::sync::Cache;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
 
@@ -37,6 +41,8 @@ const SPECIAL: [&str; 16] = [
 /// Cloud metadata services that sit inside private ranges. Only an exact entry allows one.
 const METADATA: [&str; 2] = ["100.100.100.200/32", "fd00:ec2::254/128"];
 
+const SHARED_SECS: u64 = 5;
+
 pub(crate) fn ranges(texts: &[&str]) -> Vec<IpNet> {
     texts.iter().map(|text| text.parse().expect("the ranges in this file are well formed")).collect()
 }
@@ -45,20 +51,27 @@ pub(crate) fn ranges(texts: &[&str]) -> Vec<IpNet> {
 #[error("the address is not public, and `courier.allow` does not list it")]
 pub(crate) struct Refused;
 
-/// Ranges, each with whether it may be dialled. The narrowest that matches decides.
+type Lookup = Result<Vec<SocketAddr>, Arc<io::Error>>;
+
 #[derive(Clone)]
-pub(crate) struct Guard(Arc<[(IpNet, bool)]>);
+pub(crate) struct Guard {
+    /// Each with whether it may be dialled. The narrowest that matches decides.
+    ranges: Arc<[(IpNet, bool)]>,
+    /// By name and period. A lookup takes a thread, so the callbacks to one host share it: otherwise
+    /// one instance's silent name server could take all the threads.
+    lookups: Arc<Cache<(String, u64), Lookup>>,
+    started: Instant,
+}
 
 impl Guard {
     pub(crate) fn new(allow: &[IpNet]) -> Self {
         let denied = ranges(&[&LOOPBACK_AND_PRIVATE[..], &SPECIAL, &METADATA].concat());
-        Self(
-            denied
-                .into_iter()
-                .map(|range| (range, false))
-                .chain(allow.iter().map(|&range| (range, true)))
-                .collect(),
-        )
+        let ranges = denied
+            .into_iter()
+            .map(|range| (range, false))
+            .chain(allow.iter().map(|&range| (range, true)))
+            .collect();
+        Self { ranges, lookups: Arc::new(Cache::new(4096)), started: Instant::now() }
     }
 
     fn permits(&self, address: IpAddr) -> bool {
@@ -69,7 +82,7 @@ impl Guard {
             }
             address => address,
         };
-        let matching = self.0.iter().filter(|(range, _)| range.contains(&address));
+        let matching = self.ranges.iter().filter(|(range, _)| range.contains(&address));
         matching
             .max_by_key(|(range, allowed)| (range.prefix_len(), *allowed))
             .is_none_or(|(_, allowed)| *allowed)
@@ -90,8 +103,14 @@ impl Resolve for Guard {
     fn resolve(&self, name: Name) -> Resolving {
         let guard = self.clone();
         Box::pin(async move {
-            let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            let permitted: Vec<SocketAddr> = found.filter(|address| guard.permits(address.ip())).collect();
+            let look_up = async {
+                let found = tokio::net::lookup_host((name.as_str(), 0)).await;
+                Ok::<_, Infallible>(found.map(Vec::from_iter).map_err(Arc::new))
+            };
+            let key = (name.as_str().to_owned(), guard.started.elapsed().as_secs() / SHARED_SECS);
+            let Ok(found) = guard.lookups.get_or_insert_async(&key, look_up).await;
+            let permitted: Vec<SocketAddr> =
+                found?.into_iter().filter(|address| guard.permits(address.ip())).collect();
             if permitted.is_empty() {
                 Err(Refused.into())
             } else {

@@ -37,6 +37,7 @@ impl Poster {
 
     pub(crate) async fn post(&self, parcel: &Parcel) -> Result<(), Failure> {
         let (span, started) = (Span::child("courier.send", parcel.traceparent.as_deref()), Instant::now());
+        parcel.lease.iter().for_each(|lease| span.set("agenthub.delivery", &lease.delivery));
         let result =
             self.request(parcel, span.traceparent()).await.inspect_err(|failure| span.fail(&failure.reason));
         let outcome = result

@@ -151,6 +151,17 @@ impl Notification {
 }
 
 impl Command {
+    /// Whether an instance can send it at will, and will send it again or can do without it.
+    pub fn may_be_refused(&self) -> bool {
+        match self {
+            Self::Event(_) | Self::Act { .. } | Self::FetchRun { .. } | Self::Owner { .. } => true,
+            Self::Daemon { report, .. } => {
+                matches!(report, DaemonReport::Finish(_) | DaemonReport::Activity(_))
+            }
+            Self::Delivered { .. } | Self::Timer(_) => false,
+        }
+    }
+
     /// The bytes of text that it brings, by which a batch is bounded.
     pub fn weight(&self) -> usize {
         match self {

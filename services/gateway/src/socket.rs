@@ -213,7 +213,10 @@ impl Connection {
             Order::Welcome(frame) | Order::Frame(frame) => Ok(Some(frame)),
             Order::Offer(Offer { attempt, frame, confirm, traceparent }) => {
                 let attempt = attempt.unwrap_or_default();
-                let span = || Some(Span::child("daemon.run", traceparent.as_deref()));
+                let span = || {
+                    Some(Span::child("daemon.run", traceparent.as_deref()))
+                        .inspect(|span| span.set("agenthub.run", &attempt.run))
+                };
                 let is_new = self.held.add(&attempt.run, attempt.attempt, span);
                 if confirm {
                     self.report(Report::Confirmed(attempt)).await;

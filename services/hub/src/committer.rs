@@ -25,9 +25,11 @@ use crate::peers::Peers;
 use crate::sends::SendsUnderWay;
 
 const QUEUE: usize = 1024;
-const BACKLOG: usize = 16_384;
-/// Past this an instance's new events are refused, which keeps room for everyone else's.
-const BACKLOG_PER_INSTANCE: usize = 2048;
+/// In the backlog a command costs its text and this much, so one limit bounds both count and memory.
+const COMMAND_COST: usize = 32 << 10;
+const BACKLOG: usize = 1 << 30;
+/// Past this, what an instance can send again is refused, which keeps room for everyone else.
+const BACKLOG_PER_INSTANCE: usize = BACKLOG / 8;
 const BATCH_COMMANDS: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -129,7 +131,7 @@ impl Committer {
 
     /// Waits for work, then takes all that is there. `None` once stopped and drained.
     async fn gather(&mut self, stop: &CancellationToken) -> Option<Vec<Job>> {
-        while self.backlog.len() == 0 {
+        while self.backlog.is_empty() {
             tokio::select! {
                 biased;
                 () = stop.cancelled(), if !self.queue.is_closed() => self.queue.close(),
@@ -142,7 +144,7 @@ impl Committer {
         } else if !self.retries.is_empty() && self.retry_at <= Instant::now() {
             self.admit_retries();
         }
-        while self.backlog.len() < BACKLOG
+        while self.backlog.cost() < BACKLOG
             && let Ok(job) = self.queue.try_recv()
         {
             self.admit(job);
@@ -162,16 +164,13 @@ impl Committer {
     }
 
     fn admit(&mut self, job: Job) {
-        if matches!(job.command, Command::Event(_))
-            && self.backlog.len_of(job.instance) >= BACKLOG_PER_INSTANCE
-        {
-            let refusal = Problem::new(
-                Code::RateLimited,
-                "this instance sends events faster than they can be committed",
-            );
+        if self.backlog.cost_of(job.instance) >= BACKLOG_PER_INSTANCE && job.command.may_be_refused() {
+            let refusal =
+                Problem::new(Code::RateLimited, "this instance sends faster than the hub can commit");
             job.reply.map(|reply| reply.send(Err(refusal)));
         } else {
-            self.backlog.push(job.instance, job);
+            let cost = COMMAND_COST + job.command.weight();
+            self.backlog.push(job.instance, job, cost);
         }
     }
 

@@ -88,7 +88,7 @@ impl Dispatcher {
     }
 
     async fn publish(&self, queue: &RunQueue, mut offer: QueuedOffer) {
-        let _span = continue_trace("queue.publish", &mut offer);
+        let span = continue_trace("queue.publish", &mut offer);
         let instance = socket_of(&offer).instance;
         let sealed = self.store.seal_in_transit(InstanceId(instance), &offer.encode_to_vec()).await;
         if let Ok(sealed) = sealed
@@ -96,6 +96,7 @@ impl Dispatcher {
         {
             return;
         }
+        span.fail("unavailable");
         self.push("direct", offer);
     }
 

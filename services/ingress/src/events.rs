@@ -67,6 +67,7 @@ pub(crate) async fn send_event(
     }
 
     let span = Span::root("ingress.event");
+    span.set("agenthub.instance", key.0.as_str());
     let event = SubmitEvent {
         instance: sender.instance,
         key_id: key.1.clone(),

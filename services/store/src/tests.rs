@@ -16,12 +16,13 @@ use agenthub_protocol::callback::Callback;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::owner::{Order, RunQuery, RunState};
+use agenthub_protocol::problem::Code;
 use serde_json::{from_value, json};
 
 use crate::db::Db;
 use crate::tables::Stored;
 use crate::value::values;
-use crate::{Error, Location, MasterKey, Store};
+use crate::{Directory, Error, Location, MasterKey, Store};
 
 const NOW: Millis = Millis(1_800_000_000_000);
 
@@ -57,6 +58,9 @@ on_both_databases!(
     sealed_text_does_not_open_in_another_row,
     a_database_from_a_later_version_is_refused,
     keyed_statements_use_their_whole_key,
+    a_database_is_bound_to_its_first_master_key,
+    the_directory_answers_each_of_many_callers_afresh,
+    a_gateway_is_given_up_only_if_nobody_vouched_for_it_meanwhile,
 );
 
 async fn new_postgres_database() -> Location {
@@ -308,6 +312,43 @@ async fn a_database_from_a_later_version_is_refused(location: Location) {
         SELECT 9999, description, success, checksum, 0 FROM _sqlx_migrations WHERE version = 1";
     it.execute(later).await;
     assert!(matches!(Store::open(&location, &master_key()).await, Err(Error::Migrate(_))));
+}
+
+async fn a_database_is_bound_to_its_first_master_key(location: Location) {
+    for (key, is_accepted) in [(master_key(), true), (MasterKey::generate(), false), (master_key(), true)] {
+        assert_eq!(Store::open(&location, &key).await.unwrap().check_master_key().await.is_ok(), is_accepted);
+    }
+}
+
+async fn the_directory_answers_each_of_many_callers_afresh(location: Location) {
+    let (alice, bob) = (Fixture::new(&location, "alice").await, Fixture::new(&location, "bob").await);
+    let directory = Directory::new(alice.store.clone());
+    let admit = async |name| {
+        directory.admit(name, |_| Ok(())).await.map(|(id, ())| id).map_err(|problem| problem.code)
+    };
+    let found = tokio::join!(admit("bob"), admit("nobody"), admit("alice"), admit("bob"));
+    assert_eq!(found, (Ok(bob.id), Err(Code::NotFound), Ok(alice.id), Ok(bob.id)));
+
+    for (state, code) in
+        [("suspended", Code::Suspended), ("deleted", Code::NotFound), ("erased", Code::NotFound)]
+    {
+        bob.execute(&format!("UPDATE instances SET state = '{state}' WHERE name = 'bob'")).await;
+        assert_eq!((admit("alice").await, admit("bob").await), (Ok(alice.id), Err(code)));
+    }
+}
+
+async fn a_gateway_is_given_up_only_if_nobody_vouched_for_it_meanwhile(location: Location) {
+    let store = Store::open(&location, &master_key()).await.unwrap();
+    let pulse = async |linked: &[&str]| store.beat_for_gateways(linked).await.unwrap().pop();
+    let outdated = pulse(&["g"]).await.unwrap();
+    pulse(&["g"]).await;
+    store.give_up_gateway(&outdated, NOW).await.unwrap();
+    let current = pulse(&[]).await.unwrap();
+    assert!(!current.given_up);
+
+    store.give_up_gateway(&current, NOW).await.unwrap();
+    assert!(pulse(&[]).await.is_none(), "it has no connections, so there is nothing left to do");
+    assert!(pulse(&["g"]).await.unwrap().given_up, "it learns of it when it comes back");
 }
 
 /// A statement that narrows by instance alone works, and gets slower with every row.
