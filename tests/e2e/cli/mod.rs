@@ -4,7 +4,7 @@ mod agent_verbs;
 mod config;
 mod credentials;
 mod owner_verbs;
-mod shell;
+pub mod shell;
 mod up;
 mod up_guards;
 mod up_session;
