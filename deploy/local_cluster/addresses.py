@@ -1,4 +1,4 @@
-"""Free loopback ports that stay ours, across restarts of a process and of the whole cluster."""
+"""Free loopback ports that stay ours while their processes are down."""
 
 import socket
 
@@ -14,12 +14,13 @@ class Addresses:
         self._folder = folder
         self._via = via
         self._dialled: set[str] = set()
-        self._reserved: dict[str, socket.socket] = {}
-        self._earlier: dict[str, str] = folder.read_json(FILE)
+        # Only the URL is worth keeping. Any other old port may since have been reserved by another cluster.
+        earlier_port = folder.read_json(FILE).get("proxy", ":0").partition(":")[2]
+        self._reserved = {"proxy": _reserve(int(earlier_port))}
 
     def port(self, name: str) -> int:
         if name not in self._reserved:
-            self._reserved[name] = _reserve(int(self._earlier.get(name, ":0").partition(":")[2]))
+            self._reserved[name] = _reserve(0)
         return int(self._reserved[name].getsockname()[1])
 
     def listen(self, name: str) -> str:

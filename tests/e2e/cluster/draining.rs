@@ -2,8 +2,11 @@
 
 use rustix::process::Signal;
 use serde_json::json;
+use tempfile::TempDir;
 
-use crate::harness::{Cluster, Excused, Sender, Stage, Traffic, assert_has, mention, until};
+use crate::harness::{
+    Cluster, Excused, Process, Sender, Stage, Traffic, agenthub, assert_has, isolated, mention, run, until,
+};
 
 #[tokio::test]
 async fn every_process_is_replaced_in_turn_under_traffic() {
@@ -64,4 +67,36 @@ async fn readiness_drops_while_requests_are_still_served() {
     let run = stage.link.next_run().await;
     stage.link.complete(&run, "Done.").await;
     control.run_in_state(&run["run"], "completed").await;
+}
+
+#[tokio::test]
+async fn a_real_daemon_keeps_its_agent_working_while_its_gateway_is_replaced() {
+    let cluster = Cluster::start().await;
+    let alice = cluster.instance("alice").await;
+    let tracker = alice.platform("tracker", json!({})).await;
+    let home = TempDir::new().unwrap();
+    let repository =
+        "git init -q shop; git -C shop -c user.name=a -c user.email=a@b commit -qm a --allow-empty";
+    run(isolated("sh", home.path()).args(["-ec", repository])).await.success();
+    let agent = "agenthub reply Working. >/dev/null; while [ -d ~ ] && [ ! -e ~/go ]; do sleep 0.02; done; echo Fixed.";
+    let config = format!(
+        "url = '{}'\ntoken = '{}'\n[agents.claude]\nworkspace = 'shop'\ndriver = 'command'\ncommand = {}",
+        alice.url(),
+        alice.daemon("laptop", &["claude"]).await.token,
+        json!(["sh", "-c", agent]),
+    );
+    std::fs::write(home.path().join("daemon.toml"), config).unwrap();
+    let _daemon = Process::spawn(agenthub(home.path()).args(["daemon", "--config", "daemon.toml"]));
+
+    let id = tracker.wake(&mention("t")).await;
+    tracker.callback(json!({"text": "Working."})).await;
+    cluster.take_down("gateway-1", Signal::TERM).await;
+    alice.daemon_online("laptop", false).await;
+    cluster.bring_up("gateway-1").await;
+    alice.daemon_online("laptop", true).await;
+    std::fs::write(home.path().join("go"), "").unwrap();
+
+    assert_has(&alice.run_in_state(&id, "completed").await, json!({"attempt": 1}));
+    alice.drained().await;
+    assert_has(&tracker.callbacks(json!({})).into(), json!([{"text": "Working."}, {"text": "Fixed."}]));
 }

@@ -1,6 +1,7 @@
 //! Whoever has no credential cannot put load on the database.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
 use serde_json::json;
@@ -8,6 +9,8 @@ use serde_json::json;
 use crate::harness::{Client, Cluster, Daemon, Sender, Stage, assert_has, mention, unique, until};
 
 const REQUESTS: usize = 400;
+/// What the product allows a flood, however large: twenty lookups at once, and twenty a second.
+const ALLOWED: f64 = 20.0;
 
 /// Every statement in Postgres's log.
 fn statements(cluster: &Cluster) -> Vec<String> {
@@ -61,13 +64,14 @@ async fn unknown_names_keys_and_tokens_cause_few_statements() {
         ("owner tokens that read", 401),
         ("owner tokens that write", 401),
     ] {
-        let before = caused();
+        let (before, started) = (caused(), Instant::now());
         let flood = stream::repeat(kind).take(REQUESTS).map(&request).buffer_unordered(100);
         let answers: HashSet<_> = flood.collect().await;
         let count = caused() - before;
-        println!("{REQUESTS} unknown {kind}: {count} statements");
+        println!("{REQUESTS} unknown {kind}: {count} statements in {:.1?}", started.elapsed());
         assert_eq!(answers, HashSet::from([refusal]), "{kind}");
-        assert!(count < REQUESTS / 4, "{REQUESTS} unknown {kind} caused {count} statements");
+        let with_some_slack = ALLOWED * (2.0 + started.elapsed().as_secs_f64());
+        assert!(count < with_some_slack as usize, "{REQUESTS} unknown {kind} caused {count} statements");
     }
 
     // The guesses have shut out nobody, not even what is new since.

@@ -76,7 +76,7 @@ impl ClusterBuilder {
         if let Some(database) = &database {
             environment.configure("database.url", &database.url());
         }
-        // The script prefers the ports of its last start. Ours stays reserved while it is down.
+        // The script prefers the URL of its last start. This port stays reserved while it is down.
         let (port, dir) = (Port::reserve(), TempDir::new().unwrap());
         fs::write(dir.path().join("addresses.json"), json!({"proxy": port.address()}).to_string()).unwrap();
         let root = Client::new(&format!("http://{}", port.address()), []);
@@ -123,7 +123,8 @@ impl Cluster {
     /// Starts a stopped cluster, with the same data and URL.
     pub async fn start_again(&mut self) {
         let script = Process::spawn(&mut self.command(&self.environment));
-        self.script.insert(script).line_with("The cluster is serving on").await;
+        let greeting = self.script.insert(script).line_with("The cluster is serving on").await;
+        assert!(greeting.ends_with(self.url()), "{greeting}");
     }
 
     /// Starts a stopped cluster with a config key changed, and waits for it to give up.

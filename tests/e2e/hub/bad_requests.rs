@@ -1,7 +1,7 @@
 //! A bad request gets a specific refusal and leaves no trace.
 
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use crate::harness::{Answer, Backend, Hub, Stage, assert_has, mention, on_every_backend, with, within};
@@ -124,10 +124,14 @@ async fn a_body_holds_one_mebibyte(backend: Backend) {
 
     // The length alone is enough: the hub does not wait for the body.
     let head = head_of(&stage, &padded(MIB + 1), &format!("content-length: {}", MIB + 1));
-    assert!(exchange(&stage.hub, &head).await.starts_with("HTTP/1.1 413"));
     let chunked = head_of(&stage, &padded(MIB + 1), "transfer-encoding: chunked");
-    let answer = exchange(&stage.hub, &format!("{chunked}{:x}\r\n{}", MIB + 1, padded(MIB + 1))).await;
-    assert!(answer.starts_with("HTTP/1.1 413") && answer.contains("too_large"), "{answer}");
+    for request in [head, format!("{chunked}{:x}\r\n{}", MIB + 1, padded(MIB + 1))] {
+        // Only to the end of the problem document: a proxy would not hang up before the request is whole.
+        let (mut socket, mut answer) = (BufReader::new(send(&stage.hub, &request).await), Vec::new());
+        within("an answer", socket.read_until(b'}', &mut answer)).await.unwrap();
+        let answer = String::from_utf8(answer).unwrap();
+        assert!(answer.starts_with("HTTP/1.1 413") && answer.contains("too_large"), "{answer}");
+    }
     assert_no_runs(&stage.hub).await;
 
     Answer::to(sender.signed(&padded(MIB))).await.expect(202);
@@ -181,11 +185,17 @@ fn head_of(stage: &Stage, body: &str, length_header: &str) -> String {
     format!("{head}{length_header}\r\n\r\n")
 }
 
-/// Sends these bytes and no more, and reads until the hub hangs up.
-async fn exchange(hub: &Hub, request: &str) -> String {
+/// Sends these bytes and no more.
+async fn send(hub: &Hub, request: &str) -> TcpStream {
     let url = url::Url::parse(hub.url()).unwrap();
     let mut socket = TcpStream::connect(url.authority()).await.unwrap();
     socket.write_all(request.as_bytes()).await.unwrap();
+    socket
+}
+
+/// Sends them, and reads until the hub hangs up.
+async fn exchange(hub: &Hub, request: &str) -> String {
+    let mut socket = send(hub, request).await;
     let mut answer = Vec::new();
     // A reset is hanging up too.
     let _ = within("the hub to hang up", socket.read_to_end(&mut answer)).await;

@@ -51,11 +51,13 @@ async fn every_operation_but_discovery_needs_a_credential() {
     }
     for (path, operations) in paths {
         let open = ["/v1", "/v1/openapi.json", "/readyz", "/healthz"].contains(&path.as_str());
+        // The document is the same everywhere, but only a cluster has a provider.
+        let refusal = if path.starts_with("/provider/") { 404 } else { 401 };
         for method in operations.as_object().unwrap().keys() {
             let filled = path.replace("{name}", "claude").replace("{id}", "run_1");
             let request = hub.anonymous().request(method.to_uppercase().parse().unwrap(), &filled);
             let answer = Answer::to(request.json(&json!({}))).await;
-            assert_eq!(answer.status, if open { 200 } else { 401 }, "{method} {path}: {}", answer.body);
+            assert_eq!(answer.status, if open { 200 } else { refusal }, "{method} {path}: {}", answer.body);
         }
     }
 }
