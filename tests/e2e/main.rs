@@ -8,3 +8,5 @@ mod cluster;
 mod daemon;
 mod harness;
 mod hub;
+mod provider;
+mod telemetry;

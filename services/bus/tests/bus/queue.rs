@@ -219,7 +219,7 @@ async fn an_idle_queue_stays_available() {
     let server = Server::nats("").started().await;
     let hub = Hub::new(&server.nats_config()).await;
     hub.works().await;
-    // Longer than a consumer may be silent. Only one partition is used.
+    // Longer than a consumer may be silent.
     let end = Instant::now() + Duration::from_secs(4);
     while Instant::now() < end {
         assert!(!hub.fails_at_once());
