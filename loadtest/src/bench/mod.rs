@@ -41,6 +41,7 @@ pub async fn measure<'a>(options: &'a Options, parties: &Parties) -> Result<Repo
             report.modes.push(rig.measure(mode, &traffic, pace).await?);
         }
         report.check.add(traffic.verdict());
+        rig.stop().await?;
     }
     let closed = report.modes.iter().find(|measured| measured.mode == Mode::Closed);
     report.ratio =
@@ -57,6 +58,7 @@ pub async fn measure<'a>(options: &'a Options, parties: &Parties) -> Result<Repo
             Mode::Sockets => report.sockets = Some(tenancy::sockets(&rig).await?),
             Mode::Idle | Mode::Closed | Mode::Fixed => {}
         }
+        rig.stop().await?;
     }
     Ok(report)
 }

@@ -29,7 +29,7 @@ const MEMORY_SAMPLE: Duration = Duration::from_millis(250);
 pub struct Rig<'a> {
     pub options: &'a Options,
     // Dropped before the server, so that no party reports its end as a failure.
-    _dismissal: DropGuard,
+    dismissal: DropGuard,
     pub parties: Parties,
     pub server: Server,
 }
@@ -38,8 +38,17 @@ impl<'a> Rig<'a> {
     pub async fn start(options: &'a Options, parties: &Parties) -> Result<Self> {
         let server =
             timeout(PATIENCE, Server::start(options)).await.context("the hub was not ready in time")??;
-        let (parties, _dismissal) = parties.group();
-        Ok(Self { options, _dismissal, parties, server })
+        let (parties, dismissal) = parties.group();
+        Ok(Self { options, dismissal, parties, server })
+    }
+
+    /// Hangs up first, so that the server has no sockets to drain.
+    pub async fn stop(self) -> Result<()> {
+        drop(self.dismissal);
+        match self.server {
+            Server::Cluster { cluster, .. } => cluster.stop().await,
+            Server::Embedded(_) => Ok(()),
+        }
     }
 
     pub fn usage(&self) -> Result<Usage> {

@@ -123,8 +123,10 @@ pub async fn idle_instances(rig: &Rig<'_>, check: &mut Verdict) -> Result<IdleIn
     let traffic = rig.main_traffic().await?;
     let without = Population::measure(rig, &traffic).await?;
     eprintln!("Creating {instances} instances.");
+    let creating = Instant::now();
     let create = async |number| cluster.provision(&format!("idle-{number}"), None).await.map(drop);
     stream::iter(0..instances).map(Ok).try_for_each_concurrent(SET_UP_AT_ONCE, create).await?;
+    eprintln!("That took {:.0} s.", creating.elapsed().as_secs_f64());
     let with = Population::measure(rig, &traffic).await?;
     check.add(traffic.verdict());
     let throughput_ratio = with.closed.per_second / without.closed.per_second;

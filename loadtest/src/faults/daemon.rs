@@ -1,5 +1,6 @@
 //! A daemon that keeps to the protocol, and never loses a run. It is less patient than a real one,
-//! so that short faults already make it reconnect.
+//! so that short faults already make it reconnect. It also drops its connection now and then, so
+//! that a `hello` can meet any fault.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -67,6 +68,7 @@ impl Daemon {
 
     async fn connection(&mut self, runs: &mut Runs) -> Result<Infallible> {
         let mut socket = timeout(LONGEST_SILENCE, self.connect(runs)).await.context("no welcome")??;
+        let leaves_at = Instant::now() + Duration::from_millis(self.rng.random_range(1000..20_000));
         let (mut pings, mut last_heard) = (tokio::time::interval(PING), Instant::now());
         loop {
             tokio::select! {
@@ -84,6 +86,7 @@ impl Daemon {
                 }
                 _ = pings.tick() => {
                     ensure!(last_heard.elapsed() < LONGEST_SILENCE, "the gateway is silent");
+                    ensure!(Instant::now() < leaves_at, "the laptop changed networks");
                     socket.ping().await?;
                 }
             }

@@ -53,10 +53,9 @@ impl Fault {
         .concat()
     }
 
-    /// Returns what the seed chose, for the report.
-    pub async fn inflict(self, stage: &Stage, longest: Duration, rng: &mut StdRng) -> Result<String> {
+    /// A pause or a cut lasts for `span`. Returns what the seed chose, for the report.
+    pub async fn inflict(self, stage: &Stage, span: Duration, rng: &mut StdRng) -> Result<String> {
         let cluster = &stage.cluster;
-        let span = longest.mul_f64(rng.random_range(0.25..=1.0));
         // A dead process is noticed at once, so keeping it down for long shows nothing more.
         let downtime = span / 4;
         let mut one_of = |role| stage.replicas(role).choose(rng).copied().context("the cluster lacks a role");

@@ -3,6 +3,7 @@
 //! Every comment and every post has a text of its own, which is its identity here.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -103,6 +104,14 @@ impl History {
 
 pub fn since(entries: &[Entry], time: Time) -> &[Entry] {
     &entries[entries.partition_point(|entry| entry.at < time)..]
+}
+
+/// The longest time without a callback within `span`.
+pub fn longest_silence(entries: &[Entry], span: &Range<Time>) -> Time {
+    let callbacks =
+        since(entries, span.start).iter().filter(|entry| matches!(entry.step, Step::Called { .. }));
+    let ends = callbacks.map(|entry| entry.at).take_while(|at| *at < span.end).chain([span.end]);
+    ends.fold((span.start, 0.0), |(last, longest), at| (at, Time::max(longest, at - last))).1
 }
 
 /// When the first cycle that lies wholly within `entries` ended.

@@ -22,9 +22,9 @@ use agenthub_protocol::owner::DeliveryQuery;
 use agenthub_protocol::provider::UsageQuery;
 use anyhow::{Context, Result};
 use clap::value_parser;
-use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
 use tokio::time::{sleep, timeout};
 
 use self::check::{Bill, Violation};
@@ -53,9 +53,12 @@ pub struct Options {
     /// Seconds after which no more faults start. Each is inflicted once, whatever this says
     #[arg(long, default_value_t = 600, value_parser = value_parser!(u64).range(..=3000))]
     duration: u64,
+    /// Seconds that a pause or a cut lasts at least, unless that is more than --longest
+    #[arg(long, default_value_t = 2)]
+    shortest: u32,
     /// Seconds that a pause or a cut lasts at most
-    #[arg(long, default_value_t = 12, value_parser = value_parser!(u64).range(1..=12))]
-    longest: u64,
+    #[arg(long, default_value_t = 12, value_parser = value_parser!(u32).range(1..=12))]
+    longest: u32,
     /// Instances, each with a platform, three busy threads and two daemons
     #[arg(long, default_value_t = 24, value_parser = value_parser!(u32).range(1..=500))]
     instances: u32,
@@ -125,6 +128,7 @@ impl Test<'_> {
     /// Goes through the faults in rounds, each in an order of its own.
     async fn inflict_faults(&mut self, options: &Options, rng: &mut StdRng) -> Result<()> {
         let mut faults = if options.only.is_empty() { Fault::all() } else { options.only.clone() };
+        let seconds = f64::from(options.shortest.min(options.longest))..=f64::from(options.longest);
         for round in 0.. {
             faults.shuffle(rng);
             for fault in &faults {
@@ -132,12 +136,18 @@ impl Test<'_> {
                     return Ok(());
                 }
                 let began = self.now();
-                let inflicting = fault.inflict(self.stage, Duration::from_secs(options.longest), rng);
+                let span = Duration::from_secs_f64(rng.random_range(seconds.clone()));
+                let inflicting = fault.inflict(self.stage, span, rng);
                 let chosen = inflicting.await.with_context(|| format!("cannot inflict {fault}"))?;
                 let ended = self.now();
                 let has_recovered = self.recovers(ended).await;
+                let recovered = self.now();
+                let silence = |tenant: &Tenant| {
+                    history::longest_silence(&tenant.history.entries(), &(began..recovered))
+                };
+                let longest_silence = self.tenants.iter().map(silence).fold(0.0, Time::max);
                 let inflicted =
-                    Inflicted { fault: fault.to_string(), chosen, began, ended, recovered: self.now() };
+                    Inflicted { fault: fault.to_string(), chosen, began, ended, recovered, longest_silence };
                 eprintln!("{inflicted}");
                 self.report.faults.push(inflicted);
                 if !has_recovered {

@@ -26,6 +26,8 @@ pub struct Inflicted {
     pub ended: Time,
     /// When every instance had done a whole new cycle, or the test gave up.
     pub recovered: Time,
+    /// The longest that any instance went without a callback until then.
+    pub longest_silence: Time,
 }
 
 /// The repeats show that the faults hit something.
@@ -79,9 +81,12 @@ impl Report {
 
 impl fmt::Display for Inflicted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { fault, chosen, began, ended, recovered } = self;
+        let Self { fault, chosen, began, ended, recovered, longest_silence } = self;
         let (lasted, recovery) = (ended - began, recovered - ended);
-        write!(f, "{began:6.1} s  {fault} ({chosen}) for {lasted:.1} s, then {recovery:.1} s to recover")
+        write!(
+            f,
+            "{began:6.1} s  {fault} ({chosen}) for {lasted:.1} s, then {recovery:.1} s to recover; longest silence {longest_silence:.1} s"
+        )
     }
 }
 
