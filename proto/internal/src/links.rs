@@ -49,7 +49,7 @@ pub struct Link<Up> {
 
 struct Live<Up> {
     link: Arc<Link<Up>>,
-    is_leaving: bool,
+    wants_no_work: bool,
 }
 
 /// Dropping it closes the streams.
@@ -103,7 +103,7 @@ impl<Up: Send + 'static> Links<Up> {
     pub async fn pick(&self, instance_name: &str) -> Result<Arc<Link<Up>>, Problem> {
         let best = |live: &[Live<Up>]| {
             let best =
-                live.iter().max_by_key(|it| (!it.is_leaving, affinity(instance_name, it.link.address)));
+                live.iter().max_by_key(|it| (!it.wants_no_work, affinity(instance_name, it.link.address)));
             best.map(|it| it.link.clone())
         };
         if let Some(link) = best(&self.live.borrow()) {
@@ -202,14 +202,15 @@ where
     /// Says why the link ended.
     async fn listen(&self, link: Link<Up>, mut incoming: Streaming<Down>) -> Status {
         let id = link.id;
-        self.live.send_modify(|live| live.push(Live { link: Arc::new(link), is_leaving: false }));
+        self.live.send_modify(|live| live.push(Live { link: Arc::new(link), wants_no_work: false }));
         metrics::hub_links(1);
         (self.hear)(News::Linked);
         let mut reading = std::pin::pin!(async {
             while let Some(message) = incoming.message().await? {
                 if message == Down::default() {
-                    self.live
-                        .send_modify(|live| live.iter_mut().for_each(|it| it.is_leaving |= it.link.id == id));
+                    self.live.send_modify(|live| {
+                        live.iter_mut().for_each(|it| it.wants_no_work ^= it.link.id == id)
+                    });
                 } else {
                     (self.hear)(News::Message(id, message));
                 }

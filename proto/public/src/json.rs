@@ -88,6 +88,12 @@ mod tests {
     }
 
     #[test]
+    fn a_refusal_does_not_grow_with_the_request() {
+        let body = json!({"author": "\u{7f}".repeat(100_000)}).to_string();
+        assert!(encode(&parse::<Event>(body.as_bytes()).unwrap_err()).len() < 2000);
+    }
+
+    #[test]
     fn null_means_absent_and_unknown_fields_are_ignored() {
         let change =
             json!({"id": null, "context": null, "mentions": null, "author": {"id": 1, "bot": null}, "x": 1});

@@ -1,6 +1,9 @@
 //! The protocol's size limits, in bytes unless the name says otherwise.
 
 pub const BODY: usize = 1 << 20;
+/// The owner's changes. They make up a catalog that every hub reads again after each one.
+pub const OWNER_BODY: usize = 32 << 10;
+pub const CALLBACK_URL: usize = 4 << 10;
 pub const FRAME: usize = 2 << 20;
 /// A larger run is fetched with `GET /v1/run`, because a socket's buffer never shrinks.
 pub const RUN_FRAME: usize = 8 << 10;

@@ -70,7 +70,7 @@ impl Problem {
             status: status.as_u16(),
             code,
             title: status.canonical_reason().unwrap_or_default().to_owned(),
-            detail: detail.to_string(),
+            detail: shortened(detail),
             field: None,
         }
     }
@@ -101,8 +101,13 @@ impl Problem {
     }
 
     fn about(code: Code, field: impl Display, why: impl Display) -> Self {
-        Self { field: Some(field.to_string()), ..Self::new(code, format_args!("`{field}`: {why}")) }
+        Self { field: Some(shortened(&field)), ..Self::new(code, format_args!("`{field}`: {why}")) }
     }
+}
+
+/// A refusal may quote its request, and must not grow with it.
+fn shortened(text: impl Display) -> String {
+    format!("{:.500}", text.to_string())
 }
 
 impl Display for Problem {

@@ -12,6 +12,7 @@ mod runs;
 
 use std::sync::Arc;
 
+use agenthub_bus::RateLimiter;
 use agenthub_rpc::control_client::ControlClient;
 use agenthub_rpc::{Hubs, Links, Nothing};
 use agenthub_store::{Directory, Store};
@@ -23,6 +24,8 @@ pub struct Control {
     store: Store,
     directory: Directory,
     hubs: Arc<Links<Nothing>>,
+    /// Of owners' changes, in this process alone.
+    rates: RateLimiter,
 }
 
 type Routes = OpenApiRouter<Control>;
@@ -35,6 +38,7 @@ impl Control {
             directory: Directory::new(store.clone()),
             store,
             hubs: Arc::new(Links::open(hubs, open, drop)),
+            rates: RateLimiter::new(None),
         }
     }
 

@@ -11,10 +11,10 @@ use agenthub_domain::rules::Instance;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
-use agenthub_protocol::problem::Problem;
+use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_rpc::control_client::ControlClient;
-use agenthub_rpc::{ChangeRequest, Links, Nothing, Operation};
+use agenthub_rpc::{ChangeRequest, Operation};
 use agenthub_store::Tenant;
 use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
 use axum::extract::FromRequestParts;
@@ -25,13 +25,17 @@ use serde::Serialize;
 
 use crate::{Control, Reply};
 
+/// Where a plan limits events, it limits the owner's changes alike, but never below this.
+const CHANGES_PER_SECOND: u32 = 50;
+
 pub(crate) struct Owner {
     pub tenant: Tenant,
     pub catalog: Arc<Catalog>,
     instance: InstanceId,
     name: InstanceName,
     token: Token,
-    hubs: Arc<Links<Nothing>>,
+    changes_per_second: Option<u32>,
+    control: Control,
 }
 
 impl FromRequestParts<Control> for Owner {
@@ -44,17 +48,20 @@ impl FromRequestParts<Control> for Owner {
             .catalog
             .owner(&TokenHash::of(&token), SystemTime::now().into())
         {
-            Some(_) => Ok(instance.catalog.clone()),
+            Some(_) => Ok((instance.catalog.clone(), instance.standing.plan.events_per_second)),
             None => Err(Problem::unauthorized("owner token")),
         };
-        let (instance, catalog) = control.directory.admit(name.as_str(), as_owner).await?;
+        let (instance, (catalog, events_per_second)) =
+            control.directory.admit(name.as_str(), as_owner).await?;
+        let changes_per_second = events_per_second.map(|limit| limit.max(CHANGES_PER_SECOND));
         Ok(Self {
             tenant: control.store.tenant(instance),
             catalog,
             instance,
             name,
             token,
-            hubs: control.hubs.clone(),
+            changes_per_second,
+            control: control.clone(),
         })
     }
 }
@@ -62,10 +69,19 @@ impl FromRequestParts<Control> for Owner {
 impl Owner {
     /// Has the hub commit a change, and passes its answer on.
     pub(crate) async fn change(self, operation: Operation, target: String, body: Option<RawBody>) -> Reply {
+        if let Some(limit) = self.changes_per_second
+            && !self.control.rates.admit(self.instance.0, limit).await
+        {
+            return Err(Problem::new(
+                Code::RateLimited,
+                format_args!("an owner may make {limit} changes a second"),
+            )
+            .into());
+        }
         let (token, json) = (self.token.expose().to_owned(), body.map(|body| body.0).unwrap_or_default());
         let request =
             ChangeRequest { instance: self.instance.0, token, operation: operation.into(), target, json };
-        let mut hub = ControlClient::new(self.hubs.pick(self.name.as_str()).await?.channel.clone());
+        let mut hub = ControlClient::new(self.control.hubs.pick(self.name.as_str()).await?.channel.clone());
         let answer = hub.change(request).await?.into_inner();
         Ok(match (answer.json.is_empty(), answer.created) {
             (true, _) => StatusCode::NO_CONTENT.into_response(),

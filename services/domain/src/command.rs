@@ -5,11 +5,11 @@ use std::sync::Arc;
 use agenthub_protocol::action::{Action, ActionAccepted};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::{Accepted, Comment, Event, EventType};
-use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello};
+use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello, RunError};
 use agenthub_protocol::id::{DeliveryId, RunId};
-use agenthub_protocol::json;
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{self, AgentSpec, DaemonSpec, PlatformSpec, Rotation, SettingsPatch};
+use agenthub_protocol::{json, limits};
 use serde::Serialize;
 
 use crate::catalog::{DaemonId, PlatformId};
@@ -18,6 +18,7 @@ use crate::keys::{Keys, TextHash};
 use crate::mention::Mentions;
 use crate::record::{Input, Socket};
 use crate::retry::Failure;
+use crate::time::Millis;
 
 #[derive(Debug)]
 pub enum Command {
@@ -40,7 +41,37 @@ pub enum DaemonReport {
     Finish(Finish),
     /// The gateway has pushed this offer down the socket.
     Confirmed(Attempt),
-    Disconnected,
+    /// With the time, unless its gateway died without telling.
+    Disconnected(Option<Millis>),
+}
+
+impl DaemonReport {
+    /// A result within the limits, whatever the frame held.
+    pub fn finish(mut finish: Finish) -> Self {
+        if let Some(RunError { code, message }) = &mut finish.error {
+            (*code, *message) = (format!("{code:.100}"), format!("{message:.2000}"));
+        }
+        Self::Finish(as_failure_if_invalid(&finish).unwrap_or(finish))
+    }
+}
+
+fn as_failure_if_invalid(finish: &Finish) -> Option<Finish> {
+    let evidence = finish.evidence.as_ref();
+    let too_long = [
+        ("text", finish.text.as_ref().map(String::len), limits::REPLY_TEXT),
+        ("resume", finish.resume.as_ref().map(String::len), limits::RESUME_HANDLE),
+        ("evidence", evidence.map(|evidence| json::encode(evidence).len()), limits::EVIDENCE),
+    ]
+    .into_iter()
+    .find(|&(_, size, limit)| size > Some(limit));
+    let message = match too_long {
+        Some((field, _, limit)) => format!("The result's `{field}` is longer than {limit} bytes."),
+        None => {
+            json::find_nul(&evidence?.clone().into_iter().collect())?;
+            "The result's `evidence` contains a NUL character.".to_owned()
+        }
+    };
+    Some(Finish::invalid(finish.run.clone(), finish.attempt, message))
 }
 
 /// Work that the hub gives itself. Each is safe to repeat, or to run early.
@@ -169,6 +200,9 @@ impl Command {
             Self::Act { action: Action::Reply { text }, .. }
             | Self::Daemon { report: DaemonReport::Finish(Finish { text: Some(text), .. }), .. } => {
                 text.len()
+            }
+            Self::Daemon { report: DaemonReport::Hello { hello, .. }, .. } => {
+                100 * (hello.running.len() + hello.agents.len())
             }
             _ => 0,
         }

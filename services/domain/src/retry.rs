@@ -17,6 +17,8 @@ pub struct Failure {
     /// The platform or the address guard said no, and would say so again.
     pub rejected: bool,
     pub retry_after: Option<Duration>,
+    /// Our own trouble, which does not count against the platform.
+    pub is_ours: bool,
 }
 
 /// How long to wait after a failure, or `None` to give up. The counts include this failure, and
@@ -36,7 +38,7 @@ mod tests {
 
     fn wait_ms(retry_after_secs: Option<u64>, failures: u32, rejections: u32, jitter: f64) -> Option<u128> {
         let retry_after = retry_after_secs.map(Duration::from_secs);
-        let failure = Failure { reason: String::new(), rejected: false, retry_after };
+        let failure = Failure { reason: String::new(), rejected: false, retry_after, is_ours: false };
         wait_after(&failure, failures, rejections, jitter).map(|wait| wait.as_millis())
     }
 

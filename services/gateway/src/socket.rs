@@ -223,6 +223,7 @@ impl Connection {
                 }
                 Ok(is_new.then_some(frame))
             }
+            Order::Forget(_) => Ok(None),
             Order::Cancel(attempt) => Ok(self.cancel(attempt).await),
             Order::Close(close) => self.close_after(&close).map(|()| None),
         }

@@ -1,6 +1,6 @@
 //! Between this gateway's sockets and its links to the hubs.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -12,13 +12,12 @@ use agenthub_rpc::to_socket::{Close, Order};
 use agenthub_rpc::{AuthenticateResponse, FromSocket, GATEWAY_ID, Hubs, Links, News, Socket, ToSocket};
 use axum::extract::ws::close_code;
 use tokio::sync::{Notify, mpsc};
-use tokio::time::Instant;
+use tokio::time::timeout;
 use tonic::{Request, Status};
 
 /// An offer and an answer for each slot, and a cancellation for each run that a `hello` may list.
 const ORDERS_PER_SOCKET: usize = 2 * limits::SLOTS as usize + crate::socket::MAX_RUNNING;
-/// By then a hub has committed a report, or its link was lost.
-const SETTLED_AFTER: Duration = Duration::from_secs(30);
+const REPEAT_AFTER: Duration = Duration::from_secs(5);
 
 /// Boxed, because a channel allocates room for 32 of them even while it is idle.
 pub(crate) type Orders = mpsc::Receiver<Box<Order>>;
@@ -35,8 +34,9 @@ struct State {
     sockets: HashMap<u64, mpsc::Sender<Box<Order>>>,
     last_number: u64,
     is_closing: bool,
-    /// A daemon repeats any other report that a dying hub loses, but not that it has gone.
-    recently_closed: VecDeque<(Instant, InstanceName, Socket)>,
+    /// Closed sockets that no hub has told us to forget, and when they closed. A daemon repeats any
+    /// other report that a hub loses, but not that it has gone.
+    closed: HashMap<u64, (InstanceName, Socket, i64)>,
     given_up: Option<Status>,
 }
 
@@ -66,7 +66,7 @@ impl Switchboard {
 
     pub(crate) fn plug_in(&self, daemon: AuthenticateResponse) -> (Socket, Orders) {
         let (sender, orders) = mpsc::channel(ORDERS_PER_SOCKET);
-        let opened_at = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let opened_at = unix_ms();
         let state = &mut *self.state();
         state.last_number += 1;
         if !state.is_closing {
@@ -79,16 +79,10 @@ impl Switchboard {
     }
 
     pub(crate) async fn unplug(&self, instance: &InstanceName, socket: Socket) {
-        {
-            let (mut state, now) = (self.state(), Instant::now());
-            state.sockets.remove(&socket.number);
-            while self.hubs.any()
-                && state.recently_closed.pop_front_if(|(at, ..)| *at + SETTLED_AFTER < now).is_some()
-            {
-            }
-            state.recently_closed.push_back((now, instance.clone(), socket));
-        }
-        self.report(instance, socket, Report::Disconnected(Disconnected {})).await;
+        let closed_at = unix_ms();
+        self.state().closed.insert(socket.number, (instance.clone(), socket, closed_at));
+        self.state().sockets.remove(&socket.number);
+        self.report(instance, socket, Report::Disconnected(Disconnected { closed_at })).await;
     }
 
     /// Waits while the hub is behind. With no hub at all, the report is lost.
@@ -113,17 +107,17 @@ impl Switchboard {
         });
     }
 
-    /// Repeats recent disconnections whenever the links change. Ends if the hubs give us up.
+    /// Repeats disconnections until they are committed. Ends if the hubs give us up.
     pub(crate) async fn tend(&self) -> Status {
         loop {
-            self.links_changed.notified().await;
+            let _ = timeout(REPEAT_AFTER, self.links_changed.notified()).await;
             if let Some(why) = self.state().given_up.take() {
                 return why;
             }
-            if self.hubs.any() {
-                let closed = std::mem::take(&mut self.state().recently_closed);
-                for (_, instance, socket) in closed {
-                    self.unplug(&instance, socket).await;
+            let closed = Vec::from_iter(self.state().closed.values().cloned());
+            for (instance, socket, closed_at) in closed {
+                if self.hubs.any() {
+                    self.report(&instance, socket, Report::Disconnected(Disconnected { closed_at })).await;
                 }
             }
         }
@@ -147,15 +141,27 @@ impl Switchboard {
 
     fn pass_on(&self, link: u64, socket: Socket, order: Order) {
         let mut state = self.state();
+        if matches!(order, Order::Forget(_)) {
+            state.closed.remove(&socket.number);
+            return;
+        }
         match state.sockets.get(&socket.number).map(|orders| orders.try_send(Box::new(order))) {
             Some(Ok(())) => {}
             // It has stopped reading. This closes it, and its next `hello` sorts out the rest.
             Some(Err(_)) => drop(state.sockets.remove(&socket.number)),
             None => {
-                let gone =
-                    FromSocket { socket: Some(socket), report: Some(Report::Disconnected(Disconnected {})) };
+                // The hub may have committed its `hello` after its disconnection.
+                let closed_at = state.closed.get(&socket.number).map_or(socket.opened_at, |(.., at)| *at);
+                let gone = FromSocket {
+                    socket: Some(socket),
+                    report: Some(Report::Disconnected(Disconnected { closed_at })),
+                };
                 self.hubs.by_id(link).map(|hub| hub.sender.try_send(gone));
             }
         }
     }
+}
+
+fn unix_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }

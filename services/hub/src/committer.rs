@@ -181,7 +181,7 @@ impl Committer {
     async fn commit(&mut self, batch: &Batch) -> Result<Vec<(InstanceId, Option<Outcome>)>, Failure> {
         let instances: Vec<_> = batch.keys().copied().collect();
         let mut transaction = self.store.begin(&instances).await.map_err(|error| match error {
-            Error::Database(_) => Failure::Outside(error),
+            Error::Database(_) | Error::Timeout => Failure::Outside(error),
             _ => Failure::InBatch(error),
         })?;
         self.decide(&mut transaction, batch).await.map_err(Failure::InBatch)?;
@@ -208,6 +208,11 @@ impl Committer {
 
     /// Carries out the effects, then answers.
     fn settle(&mut self, mut batch: Batch, outcomes: Vec<(InstanceId, Option<Outcome>)>) {
+        for job in batch.values().flatten() {
+            if let Command::Daemon { socket, report: DaemonReport::Disconnected(_) } = &job.command {
+                self.orders.forget(job.instance, socket);
+            }
+        }
         let now = now();
         for (instance, outcome) in outcomes {
             let (Some(outcome), Some(jobs)) = (outcome, batch.remove(&instance)) else { continue };
@@ -251,7 +256,7 @@ impl Committer {
                     Push::Close { code: TRY_AGAIN, reason, after: Duration::ZERO },
                 );
             }
-            Command::Daemon { report: DaemonReport::Disconnected, .. } | Command::Delivered { .. } => {
+            Command::Daemon { report: DaemonReport::Disconnected(None), .. } | Command::Delivered { .. } => {
                 if self.retries.is_empty() {
                     self.retry_at = Instant::now() + RETRY_AFTER;
                 }

@@ -19,7 +19,8 @@ use agenthub_telemetry::{Span, metrics};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use prost::Message;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 
@@ -27,7 +28,8 @@ use crate::peers::Peers;
 
 const PUBLISHING: usize = 1024;
 /// Gateways need a moment to find a new hub, which until then could not push what it takes.
-const TIME_TO_LINK: Duration = Duration::from_secs(1);
+const TIME_TO_LINK: Duration = Duration::from_millis(500);
+const LINK_CHECK: Duration = Duration::from_millis(200);
 
 /// The committer's end. Nothing here waits.
 pub(crate) struct Orders {
@@ -43,12 +45,14 @@ pub(crate) struct Dispatcher {
 }
 
 impl Orders {
+    /// Tells a gateway that a disconnection is committed.
+    pub(crate) fn forget(&self, instance: InstanceId, socket: &Socket) {
+        self.peers.push(&socket.gateway, addressed(instance, socket, Order::Forget(rpc::Nothing {})));
+    }
+
     pub(crate) fn push(&self, instance: InstanceId, socket: &Socket, push: Push) {
         let is_first_offer = matches!(push, Push::Offer { confirm: false, .. });
-        let Socket { daemon, gateway, number, opened_at } = socket;
-        let socket =
-            rpc::Socket { instance: instance.0, daemon: daemon.0, number: *number, opened_at: opened_at.0 };
-        let order = ToSocket { socket: Some(socket), order: Some(order(push)) };
+        let (gateway, order) = (&socket.gateway, addressed(instance, socket, order(push)));
         match self.to_publish.as_ref().filter(|_| is_first_offer).and_then(|queue| queue.try_reserve().ok()) {
             Some(place) => place.send(QueuedOffer { gateway: gateway.to_string(), order: Some(order) }),
             None => {
@@ -74,17 +78,35 @@ impl Dispatcher {
     }
 
     /// Takes from the queue until `leaving`, and publishes until the committer is gone.
-    pub(crate) async fn run(mut self, leaving: CancellationToken) {
+    pub(crate) async fn run(mut self, wants_work: watch::Receiver<bool>, leaving: CancellationToken) {
         let Some((queue, offers)) = self.queue.take() else { return };
         // Boxed, or the compiler cannot prove that this future is `Send`.
         let publish = ReceiverStream::new(offers)
             .for_each_concurrent(PUBLISHING, |offer| self.publish(&queue, offer))
             .boxed();
-        let consume = async {
-            tokio::time::sleep(TIME_TO_LINK).await;
-            queue.consume(leaving, |batch| self.dispatch(batch)).await;
-        };
-        tokio::join!(publish, consume);
+        tokio::join!(publish, self.consume(&queue, &wants_work, &leaving));
+    }
+
+    /// A hub with no link to any gateway, or no database to read keys from, would lose what it takes.
+    async fn consume(
+        &self,
+        queue: &RunQueue,
+        wants_work: &watch::Receiver<bool>,
+        leaving: &CancellationToken,
+    ) {
+        let is_able = || *wants_work.borrow() && !self.peers.world().gateways.is_empty();
+        while leaving.run_until_cancelled(sleep(TIME_TO_LINK)).await.is_some() {
+            if is_able() {
+                let pause = leaving.child_token();
+                let watch = pause.run_until_cancelled(async {
+                    while is_able() {
+                        sleep(LINK_CHECK).await;
+                    }
+                    pause.cancel();
+                });
+                tokio::join!(queue.consume(pause.clone(), |batch| self.dispatch(batch)), watch);
+            }
+        }
     }
 
     async fn publish(&self, queue: &RunQueue, mut offer: QueuedOffer) {
@@ -127,6 +149,13 @@ impl Dispatcher {
         metrics::offer(via);
         self.peers.push(&offer.gateway, offer.order.unwrap_or_default());
     }
+}
+
+fn addressed(instance: InstanceId, socket: &Socket, order: Order) -> ToSocket {
+    let Socket { daemon, number, opened_at, .. } = socket;
+    let socket =
+        rpc::Socket { instance: instance.0, daemon: daemon.0, number: *number, opened_at: opened_at.0 };
+    ToSocket { socket: Some(socket), order: Some(order) }
 }
 
 fn socket_of(offer: &QueuedOffer) -> rpc::Socket {

@@ -19,6 +19,7 @@ use std::time::{Duration, SystemTime};
 use agenthub_bus::{Routes, RunQueue};
 use agenthub_domain::time::Millis;
 use agenthub_store::{Directory, Store};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::committer::Committer;
@@ -67,10 +68,17 @@ impl Hub {
         let (offers, dispatcher) =
             Dispatcher::new(store.clone(), peers.clone(), cluster.queue, cluster.routes);
         let (commands, committer) = Committer::new(store.clone(), peers.clone(), offers);
-        let (leaving, stopped) = (CancellationToken::new(), CancellationToken::new());
+        let (wants_work, stopped) = (watch::Sender::new(true), CancellationToken::new());
         let directory = Directory::new(store.clone());
-        let service =
-            Service::new(service::Parts { store, directory, commands, peers, is_replica, leaving, stopped });
+        let service = Service::new(service::Parts {
+            store,
+            directory,
+            commands,
+            peers,
+            is_replica,
+            wants_work,
+            stopped,
+        });
         Self { service, committer, dispatcher, billing: cluster.billing }
     }
 
@@ -78,13 +86,21 @@ impl Hub {
         self.service.routes()
     }
 
+    /// What gRPC health reports.
+    pub fn wants_work(&self) -> watch::Receiver<bool> {
+        self.service.wants_work.subscribe()
+    }
+
     /// Runs until `shutdown`, and commits what was queued before it.
     pub async fn run(self, shutdown: CancellationToken) {
-        let service::Parts { store, commands, peers, is_replica, leaving, stopped, .. } = &*self.service;
+        let service::Parts { store, commands, peers, is_replica, wants_work, stopped, .. } = &*self.service;
         let background = shutdown.run_until_cancelled(async {
             let liveness = async {
                 if *is_replica {
-                    liveness::run(store, commands, peers).await;
+                    tokio::join!(
+                        liveness::watch_gateways(store, commands, peers),
+                        liveness::watch_database(store, wants_work)
+                    );
                 }
             };
             tokio::join!(
@@ -96,7 +112,7 @@ impl Hub {
         let last_call = CancellationToken::new();
         let leave = async {
             background.await;
-            leaving.cancel();
+            wants_work.send_replace(false);
             if *is_replica {
                 tokio::time::sleep(TIME_TO_MOVE_ON).await;
             }
@@ -105,7 +121,7 @@ impl Hub {
         };
         // Tasks of their own, so that they can use another core than the timers and each other.
         let committer = tokio::spawn(self.committer.run(last_call.clone()));
-        let dispatcher = tokio::spawn(self.dispatcher.run(leaving.clone()));
+        let dispatcher = tokio::spawn(self.dispatcher.run(wants_work.subscribe(), shutdown.clone()));
         if let Err(died) = tokio::try_join!(leave, committer, dispatcher) {
             std::panic::resume_unwind(died.into_panic());
         }

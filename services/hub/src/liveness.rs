@@ -1,4 +1,5 @@
-//! Notices gateways that have died, and disconnects their daemons for them.
+//! Notices gateways that have died, and disconnects their daemons for them. Also notices when this hub
+//! has lost the database, so that the others can take its work.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use agenthub_domain::command::{Command, DaemonReport};
 use agenthub_domain::record::{InstanceId, Socket};
 use agenthub_store::{Error, Store};
 use futures_util::future::join_all;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::committer::Commands;
@@ -14,21 +16,30 @@ use crate::now;
 use crate::peers::Peers;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// Counted in our own rounds, so that time in which we or the database were away does not count.
 const MISSED_BEATS: u32 = 8;
 
 /// For each gateway: its last beat, and for how many rounds it has stood still.
 type Watched = HashMap<String, (i64, u32)>;
 
-pub(crate) async fn run(store: &Store, commands: &Commands, peers: &Peers) {
+pub(crate) async fn watch_database(store: &Store, wants_work: &watch::Sender<bool>) {
+    let mut failed_before = false;
+    loop {
+        sleep(INTERVAL).await;
+        let failed = !matches!(timeout(PING_TIMEOUT, store.ping()).await, Ok(Ok(())));
+        let is_there = !(failed && failed_before);
+        failed_before = failed;
+        wants_work.send_if_modified(|wants| std::mem::replace(wants, is_there) != is_there);
+    }
+}
+
+pub(crate) async fn watch_gateways(store: &Store, commands: &Commands, peers: &Peers) {
     let mut watched = Watched::new();
     loop {
         sleep(INTERVAL).await;
         let before = std::mem::take(&mut watched);
-        match timeout(agenthub_rpc::DEADLINE, round(store, commands, peers, before))
-            .await
-            .unwrap_or(Err(Error::Timeout))
-        {
+        match round(store, commands, peers, before).await {
             Ok(after) => watched = after,
             Err(error) => tracing::warn!(%error, "cannot check on the gateways"),
         }
@@ -38,7 +49,9 @@ pub(crate) async fn run(store: &Store, commands: &Commands, peers: &Peers) {
 async fn round(store: &Store, commands: &Commands, peers: &Peers, before: Watched) -> Result<Watched, Error> {
     let linked = peers.world().gateways;
     let mut watched = Watched::new();
-    for gateway in store.beat_for_gateways(&linked.iter().map(|id| &**id).collect::<Vec<_>>()).await? {
+    let pulses = store.beat_for_gateways(&linked.iter().map(|id| &**id).collect::<Vec<_>>(), now()).await?;
+    peers.note_pulses(&pulses);
+    for gateway in pulses {
         let missed = before
             .get(&gateway.id)
             .filter(|(beat, _)| *beat == gateway.beat)
@@ -59,5 +72,5 @@ async fn round(store: &Store, commands: &Commands, peers: &Peers, before: Watche
 }
 
 pub(crate) fn disconnection((instance, socket): (InstanceId, Socket)) -> (InstanceId, Command) {
-    (instance, Command::Daemon { socket, report: DaemonReport::Disconnected })
+    (instance, Command::Daemon { socket, report: DaemonReport::Disconnected(None) })
 }

@@ -14,6 +14,7 @@ use agenthub_domain::time::Millis;
 use agenthub_protocol::json;
 use agenthub_protocol::signature::Secret;
 use agenthub_rpc::{Lease, PROVIDER, Parcel, ToSocket};
+use agenthub_store::GatewayPulse;
 use tokio::sync::{mpsc, oneshot};
 
 const OUTGOING: usize = 65_536;
@@ -31,6 +32,7 @@ struct Linked {
     last_link: LinkId,
     gateways: HashMap<Arc<str>, (LinkId, mpsc::Sender<ToSocket>)>,
     gateway_ids: Arc<HashSet<Arc<str>>>,
+    gateways_last_seen: Arc<HashMap<String, Millis>>,
     couriers: HashMap<LinkId, Courier>,
     /// Who waits for the report on the provider's webhook. There is one under way at a time.
     provider_post: Option<(String, oneshot::Sender<Result<(), Failure>>)>,
@@ -55,6 +57,7 @@ impl Peers {
         let couriers = || linked.couriers.values().filter(|courier| !courier.is_leaving);
         World {
             gateways: linked.gateway_ids.clone(),
+            gateways_last_seen: linked.gateways_last_seen.clone(),
             sends_per_platform: couriers().map(|courier| courier.sends_per_platform).min().unwrap_or(0),
             send_lease: couriers().map(|courier| courier.lease).max().unwrap_or_default(),
             ..World::default()
@@ -79,6 +82,11 @@ impl Peers {
             Arc::make_mut(&mut linked.gateway_ids).remove(id);
             linked.gateways.remove(id);
         }
+    }
+
+    pub(crate) fn note_pulses(&self, pulses: &[GatewayPulse]) {
+        self.linked().gateways_last_seen =
+            Arc::new(pulses.iter().map(|it| (it.id.clone(), it.seen_at)).collect());
     }
 
     pub(crate) fn drop_gateway(&self, id: &str) {
@@ -180,5 +188,5 @@ impl Peers {
 }
 
 pub(crate) fn courier_lost() -> Failure {
-    Failure { reason: "the courier went away".to_owned(), rejected: false, retry_after: None }
+    Failure { reason: "the courier went away".to_owned(), rejected: false, retry_after: None, is_ours: true }
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use agenthub_domain::command::{Command, Timer};
-use agenthub_rpc::DEADLINE;
+
 use agenthub_store::{Error, Store};
 use futures_util::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::committer::Commands;
 use crate::now;
@@ -28,7 +28,7 @@ pub(crate) async fn run(store: &Store, commands: &Commands) {
 }
 
 async fn sweep(store: &Store, commands: &Commands) -> Result<bool, Error> {
-    let due = timeout(DEADLINE, store.due_timers(now(), PAGE)).await.map_err(|_| Error::Timeout)??;
+    let due = store.due_timers(now(), PAGE).await?;
     // A platform at its cap stays due, so its timer is no reason to hurry.
     let page_was_full = due.iter().filter(|(_, timer)| !matches!(timer, Timer::SendDue(_))).count() >= PAGE;
     let answers =

@@ -56,6 +56,7 @@ CREATE TABLE usage (
 CREATE TABLE gateways (
     id TEXT COLLATE "C" PRIMARY KEY,
     beat BIGINT NOT NULL,
+    seen_at BIGINT NOT NULL,
     given_up_at BIGINT
 );
 
@@ -116,7 +117,9 @@ CREATE TABLE runs (
     PRIMARY KEY (instance, id)
 );
 CREATE INDEX runs_queued ON runs (instance, queue, id) WHERE queue IS NOT NULL;
-CREATE INDEX runs_due ON runs (due_at) WHERE due_at IS NOT NULL;
+-- The second condition of this index and of `deliveries_due` always holds. It keeps the planner from
+-- using them, across all instances, for a query about one: only the timers' queries state it.
+CREATE INDEX runs_due ON runs (due_at) WHERE due_at IS NOT NULL AND state <> '';
 
 CREATE TABLE inputs (
     instance BIGINT NOT NULL,
@@ -137,7 +140,7 @@ CREATE TABLE deliveries (
     PRIMARY KEY (instance, id)
 );
 CREATE INDEX deliveries_of_platform ON deliveries (instance, platform, send_at, id) WHERE send_at IS NOT NULL;
-CREATE INDEX deliveries_due ON deliveries (send_at) WHERE send_at IS NOT NULL;
+CREATE INDEX deliveries_due ON deliveries (send_at) WHERE send_at IS NOT NULL AND leased >= 0;
 CREATE INDEX deliveries_dead ON deliveries (erase_at) WHERE erase_at IS NOT NULL;
 
 CREATE TABLE callbacks (

@@ -22,12 +22,13 @@ use sqlx::{
     Arguments, AssertSqlSafe, Decode, Executor, PgPool, Postgres, Row as _, Sqlite, SqlitePool, Type,
 };
 
-use crate::Result;
 use crate::value::Value;
+use crate::{Error, Result};
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that was checked this recently, when it was released, is not checked again.
 const TRUSTED_FOR: Duration = Duration::from_millis(200);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// SQLite has no array parameters, so a batch is spelled out. Its size is rounded up to a power of
 /// two, and capped, to keep the number of prepared statements small.
@@ -132,7 +133,7 @@ impl Db {
             Self::Sqlite { writer, .. } => {
                 Connection::SqliteWriter(writer.begin_with("BEGIN IMMEDIATE").await?)
             }
-            Self::Postgres(pool) => Connection::PostgresWriter(pool.begin().await?),
+            Self::Postgres(pool) => Connection::PostgresWriter(in_time(pool.begin()).await?),
         })
     }
 
@@ -160,7 +161,7 @@ impl Connection {
     pub(crate) async fn commit(self) -> Result<()> {
         match self {
             Self::SqliteWriter(transaction) => Ok(transaction.commit().await?),
-            Self::PostgresWriter(transaction) => Ok(transaction.commit().await?),
+            Self::PostgresWriter(transaction) => in_time(transaction.commit()).await,
             Self::SqliteReader(_) | Self::PostgresReader(_) => Ok(()),
         }
     }
@@ -225,8 +226,13 @@ async fn on_sqlite(connection: &mut SqliteConnection, sql: String, values: Vec<V
 }
 
 async fn on_postgres(connection: &mut PgConnection, sql: String, arguments: PgArguments) -> Result<Vec<Row>> {
-    let rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(connection).await?;
+    let rows = in_time(sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(connection)).await?;
     Ok(rows.into_iter().map(Row::Postgres).collect())
+}
+
+/// A server that vanishes without a reset never answers, and its own timeouts go with it.
+async fn in_time<T>(call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    Ok(tokio::time::timeout(ANSWER_TIMEOUT, call).await.map_err(|_| Error::Timeout)??)
 }
 
 fn bind<A: Arguments>(arguments: &mut A, value: Value) -> Result<(), sqlx::Error>

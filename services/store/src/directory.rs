@@ -15,14 +15,14 @@ use agenthub_protocol::problem::Problem;
 use agenthub_protocol::tenancy::InstanceState;
 use quick_cache::sync::Cache;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use crate::Store;
 use crate::instances::Which;
-use crate::{CACHED_INSTANCES, Error, Store};
 
 const WAITING: usize = 8192;
 const PER_QUERY: usize = 2048;
-const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+const CACHED_NAMES: usize = 100_000;
 /// Each bad lookup owes this much rest, and the first twenty are on credit.
 const REST: Duration = Duration::from_millis(50);
 const CREDIT: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ impl Directory {
         let (lookups, waiting) = mpsc::channel(WAITING);
         let failures = Arc::new(AtomicU32::new(0));
         tokio::spawn(serve(store, waiting, failures.clone()));
-        Self { lookups, failures, ids: Arc::new(Cache::new(CACHED_INSTANCES)) }
+        Self { lookups, failures, ids: Arc::new(Cache::new(CACHED_NAMES)) }
     }
 
     /// Lets `credential` find the caller in an instance as it is now, then checks that it is active.
@@ -88,7 +88,7 @@ async fn serve(store: Store, mut waiting: mpsc::Receiver<Lookup>, failures: Arc<
         }
         let names = Vec::from_iter(lookups.iter().map(|(name, _)| name.as_str()).collect::<HashSet<_>>());
         let query = async { store.find(&mut store.db.reader().await?, Which::Names(&names)).await };
-        match timeout(QUERY_TIMEOUT, query).await.unwrap_or(Err(Error::Timeout)) {
+        match query.await {
             Ok(found) => {
                 let found: HashMap<_, _> =
                     found.into_iter().map(|it| (it.name, (it.id, it.instance))).collect();

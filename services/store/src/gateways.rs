@@ -15,17 +15,21 @@ pub struct GatewayPulse {
     /// Goes up while any hub has a link to it. A count needs no agreement between clocks.
     pub beat: i64,
     pub given_up: bool,
+    /// The time of its last beat, for billing.
+    pub seen_at: Millis,
 }
 
 impl Store {
     /// Vouches for the gateways that are linked to this hub. Returns them, and every other gateway
     /// that is not yet given up or still has connections on record.
-    pub async fn beat_for_gateways(&self, linked: &[&str]) -> Result<Vec<GatewayPulse>> {
+    pub async fn beat_for_gateways(&self, linked: &[&str], now: Millis) -> Result<Vec<GatewayPulse>> {
         let mut transaction = self.db.begin().await?;
-        let beat = "INSERT INTO gateways (id, beat) SELECT column1, 0 FROM {rows} WHERE column1 IS NOT NULL ORDER BY column1
-            ON CONFLICT (id) DO UPDATE SET beat = gateways.beat + 1 RETURNING id, beat, given_up_at";
-        let mut rows = transaction.batch(beat, linked.iter().map(|&id| values![id]).collect()).await?;
-        let others = "SELECT id, beat, given_up_at FROM gateways
+        let beat = "INSERT INTO gateways (id, beat, seen_at) SELECT column1, 0, column2 FROM {rows} WHERE column1 IS NOT NULL ORDER BY column1
+            ON CONFLICT (id) DO UPDATE SET beat = gateways.beat + 1,
+                seen_at = CASE WHEN gateways.given_up_at IS NULL THEN excluded.seen_at ELSE gateways.seen_at END
+            RETURNING id, beat, given_up_at, seen_at";
+        let mut rows = transaction.batch(beat, linked.iter().map(|&id| values![id, now]).collect()).await?;
+        let others = "SELECT id, beat, given_up_at, seen_at FROM gateways
             WHERE given_up_at IS NULL OR EXISTS (SELECT 1 FROM links WHERE gateway = gateways.id)";
         let others = transaction.query(others, Vec::new()).await?;
         transaction.commit().await?;
@@ -35,6 +39,7 @@ impl Store {
                 id: row.get(0)?,
                 beat: row.get(1)?,
                 given_up: row.get::<Option<i64>>(2)?.is_some(),
+                seen_at: Millis(row.get(3)?),
             })
         });
         pulses.collect()

@@ -40,6 +40,18 @@ pub(crate) struct Known {
     /// Random rather than counted, so that a restored database cannot reuse one.
     pub version: i64,
     pub catalog: Arc<Catalog>,
+    /// Of the catalog as stored, and of every entry written since it was read.
+    pub bytes: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct BySize;
+
+impl quick_cache::Weighter<InstanceId, Arc<Known>> for BySize {
+    fn weight(&self, _: &InstanceId, known: &Arc<Known>) -> u64 {
+        // Roughly what the keys and the parsed entries take.
+        2048 + 3 * known.bytes as u64
+    }
 }
 
 /// An instance's row, with its current catalog.
@@ -60,7 +72,7 @@ pub(crate) enum Which<'a> {
 impl Known {
     fn new(instance_key: &[u8], version: i64) -> Self {
         let vault = Vault::new(keys::derive(instance_key, "seal"));
-        Self { vault, keys: Arc::new(Keys::new(instance_key)), version, catalog: Arc::default() }
+        Self { vault, keys: Arc::new(Keys::new(instance_key)), version, catalog: Arc::default(), bytes: 0 }
     }
 
     pub(crate) fn entry_row(&self, instance: InstanceId, entry: &Entry) -> Vec<Value> {
@@ -231,7 +243,9 @@ async fn load_catalogs(
         "SELECT t.instance, t.entry, t.doc FROM {rows} CROSS JOIN catalog t WHERE t.instance = k.column1";
     for row in connection.batch(sql, instances.keys().map(|&id| values![id]).collect()).await? {
         let known = instances.get_mut(&InstanceId(row.get(0)?)).ok_or(Error::NoInstance)?;
-        let entry = known.open_entry(row.get(1)?, row.get(2)?).ok_or(Error::Corrupt("catalog"))?;
+        let sealed: &[u8] = row.get(2)?;
+        known.bytes += sealed.len();
+        let entry = known.open_entry(row.get(1)?, sealed).ok_or(Error::Corrupt("catalog"))?;
         Arc::make_mut(&mut known.catalog).put(entry);
     }
     Ok(())

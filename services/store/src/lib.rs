@@ -31,8 +31,8 @@ pub use crate::tenant::Tenant;
 pub use crate::transaction::{Locked, Transaction};
 pub use crate::vault::MasterKey;
 
-/// How many instances keep their keys and catalog in memory.
-const CACHED_INSTANCES: usize = 20_000;
+/// For instances' keys and catalogs.
+const CACHE_BYTES: u64 = 128 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,7 +59,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Store {
     db: db::Db,
     master: Arc<vault::Vault>,
-    known: Arc<Cache<InstanceId, Arc<instances::Known>>>,
+    known: Arc<Cache<InstanceId, Arc<instances::Known>, instances::BySize>>,
 }
 
 impl Store {
@@ -67,7 +67,11 @@ impl Store {
     pub async fn open(location: &Location, master_key: &MasterKey) -> Result<Self> {
         let db = db::Db::connect(location).await?;
         migrate::run(&db).await?;
-        Ok(Self { db, master: Arc::new(master_key.vault()), known: Arc::new(Cache::new(CACHED_INSTANCES)) })
+        Ok(Self {
+            db,
+            master: Arc::new(master_key.vault()),
+            known: Arc::new(Cache::with_weighter(1024, CACHE_BYTES, instances::BySize)),
+        })
     }
 
     pub async fn ping(&self) -> Result<()> {

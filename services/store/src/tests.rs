@@ -21,7 +21,8 @@ use serde_json::{from_value, json};
 
 use crate::db::Db;
 use crate::tables::Stored;
-use crate::value::values;
+use crate::transaction::{FRONT_OF_OUTBOX, FRONT_OF_QUEUE};
+use crate::value::{Value, values};
 use crate::{Directory, Error, Location, MasterKey, Store};
 
 const NOW: Millis = Millis(1_800_000_000_000);
@@ -58,6 +59,7 @@ on_both_databases!(
     sealed_text_does_not_open_in_another_row,
     a_database_from_a_later_version_is_refused,
     keyed_statements_use_their_whole_key,
+    waiting_lines_use_their_own_index_whatever_the_statistics,
     a_database_is_bound_to_its_first_master_key,
     the_directory_answers_each_of_many_callers_afresh,
     a_gateway_is_given_up_only_if_nobody_vouched_for_it_meanwhile,
@@ -339,7 +341,7 @@ async fn the_directory_answers_each_of_many_callers_afresh(location: Location) {
 
 async fn a_gateway_is_given_up_only_if_nobody_vouched_for_it_meanwhile(location: Location) {
     let store = Store::open(&location, &master_key()).await.unwrap();
-    let pulse = async |linked: &[&str]| store.beat_for_gateways(linked).await.unwrap().pop();
+    let pulse = async |linked: &[&str]| store.beat_for_gateways(linked, NOW).await.unwrap().pop();
     let outdated = pulse(&["g"]).await.unwrap();
     pulse(&["g"]).await;
     store.give_up_gateway(&outdated, NOW).await.unwrap();
@@ -351,18 +353,41 @@ async fn a_gateway_is_given_up_only_if_nobody_vouched_for_it_meanwhile(location:
     assert!(pulse(&["g"]).await.unwrap().given_up, "it learns of it when it comes back");
 }
 
+async fn plan_of(store: &Store, sql: &str, rows: Vec<Vec<Value>>) -> Vec<String> {
+    let (explain, column) =
+        if matches!(store.db, Db::Sqlite { .. }) { ("EXPLAIN QUERY PLAN", 3) } else { ("EXPLAIN", 0) };
+    let plan = store.db.reader().await.unwrap().batch(&format!("{explain} {sql}"), rows).await.unwrap();
+    plan.iter().map(|row| row.get(column).unwrap()).collect()
+}
+
+/// The statistics are those of one instance with a backlog, which make every index look as good.
+async fn waiting_lines_use_their_own_index_whatever_the_statistics(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    let numbers =
+        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 5000)";
+    it.execute(&format!("{numbers} INSERT INTO runs SELECT 1, 'run_' || (10000 + n), 'queued', 'a', 't', 'a/0', n, '' FROM numbers")).await;
+    it.execute(&format!(
+        "{numbers} INSERT INTO deliveries SELECT 1, 'dlv_' || (10000 + n), 1, 0, n, NULL, '' FROM numbers"
+    ))
+    .await;
+    it.execute("ANALYZE").await;
+    for (sql, line, index) in [
+        (FRONT_OF_QUEUE, Value::from("a/0"), "runs_queued"),
+        (FRONT_OF_OUTBOX, 1_i64.into(), "deliveries_of_platform"),
+    ] {
+        let plan =
+            plan_of(&it.store, &sql.replace("{limit}", "64"), vec![values![0_i64, 1_i64, line, NOW]]).await;
+        assert!(plan.iter().any(|step| step.contains(index)), "{plan:#?}");
+    }
+}
+
 /// A statement that narrows by instance alone works, and gets slower with every row.
 async fn keyed_statements_use_their_whole_key(location: Location) {
     async fn check<R: Stored>(store: &Store, key: &R::Key) {
-        let is_sqlite = matches!(store.db, Db::Sqlite { .. });
-        let explain = if is_sqlite { "EXPLAIN QUERY PLAN" } else { "EXPLAIN" };
         for (sql, prefix) in [(R::select(), values![0_i64, 1_i64]), (R::delete(), values![1_i64])] {
             for count in [1, 8] {
                 let rows = vec![[prefix.clone(), R::key(key)].concat(); count];
-                let plan =
-                    store.db.reader().await.unwrap().batch(&format!("{explain} {sql}"), rows).await.unwrap();
-                let plan: Vec<String> =
-                    plan.iter().map(|row| row.get(if is_sqlite { 3 } else { 0 }).unwrap()).collect();
+                let plan = plan_of(store, &sql, rows).await;
                 let is_whole_lookup = |line: &String| {
                     (line.contains("SEARCH") || line.contains("Index Cond"))
                         && R::KEY.iter().all(|key| line.contains(key))

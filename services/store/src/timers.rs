@@ -19,9 +19,10 @@ impl Store {
             ("SELECT id FROM instances WHERE review_at <= $1 ORDER BY review_at LIMIT $2", |_| {
                 Ok(Timer::ApplyState)
             }),
-            ("SELECT instance, id FROM runs WHERE due_at <= $1 ORDER BY due_at LIMIT $2", |row| {
-                row.get::<&str>(1)?.parse().map(Timer::ReviewRun).map_err(|_| Error::Corrupt("runs"))
-            }),
+            (
+                "SELECT instance, id FROM runs WHERE due_at <= $1 AND state <> '' ORDER BY due_at LIMIT $2",
+                |row| row.get::<&str>(1)?.parse().map(Timer::ReviewRun).map_err(|_| Error::Corrupt("runs")),
+            ),
             ("SELECT instance, id FROM deliveries WHERE erase_at <= $1 ORDER BY erase_at LIMIT $2", |row| {
                 row.get::<&str>(1)?
                     .parse()
@@ -30,7 +31,7 @@ impl Store {
             }),
             // Latest first: a platform that is stuck has the oldest deliveries, and must not hide the rest.
             (
-                "SELECT instance, platform FROM deliveries WHERE send_at <= $1
+                "SELECT instance, platform FROM deliveries WHERE send_at <= $1 AND leased >= 0
                 GROUP BY platform, instance ORDER BY max(send_at) DESC LIMIT $2",
                 |row| Ok(Timer::SendDue(PlatformId(row.get(1)?))),
             ),

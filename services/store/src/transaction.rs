@@ -9,6 +9,7 @@ use agenthub_domain::rows::{Front, Rows, Table};
 use agenthub_domain::rules::{Instance, Nudge, Outcome};
 use agenthub_domain::time::Millis;
 use agenthub_protocol::callback::Callback;
+use agenthub_protocol::json;
 
 use crate::db::Connection;
 use crate::instances::{Found, Known, PUT_ENTRIES, Which};
@@ -17,9 +18,13 @@ use crate::value::{Value, values};
 use crate::{Error, Result, Store};
 
 /// These take rows of position, instance, line and time, and give position and `doc`.
+///
+/// With `queue =`, Postgres would see that the primary key has the right order too, and while most runs
+/// are queued it would plan to read all of the instance's runs until it finds one.
 pub(crate) const FRONT_OF_QUEUE: &str = "SELECT k.column1, t.doc FROM {rows} CROSS JOIN runs t
     WHERE t.instance = k.column2 AND t.id {among}(
-        SELECT id FROM runs WHERE instance = k.column2 AND queue = k.column3 ORDER BY id LIMIT {limit})";
+        SELECT id FROM runs WHERE instance = k.column2 AND queue BETWEEN k.column3 AND k.column3
+        ORDER BY queue, id LIMIT {limit})";
 pub(crate) const FRONT_OF_OUTBOX: &str = "SELECT k.column1, t.doc FROM {rows} CROSS JOIN deliveries t
     WHERE t.instance = k.column2 AND t.id {among}(
         SELECT id FROM deliveries WHERE instance = k.column2 AND platform = k.column3 AND send_at <= k.column4
@@ -209,8 +214,11 @@ impl Transaction {
                     None => deletes.push(values![*id, key.as_str()]),
                 }
             }
+            let written: usize =
+                outcome.catalog_changes.values().flatten().map(|entry| json::encode(entry).len()).sum();
             *known = Arc::new(Known {
                 version: rand::random(),
+                bytes: known.bytes + written,
                 catalog: outcome.catalog.clone(),
                 ..Known::clone(known)
             });

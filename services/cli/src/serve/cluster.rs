@@ -47,12 +47,9 @@ pub async fn start(config: Config, shutdown: CancellationToken) -> Result<(Proce
         };
         let hub = Hub::in_cluster(store, cluster);
         match config.internal.listen {
-            Some(listen) => addresses.push(grpc::serve(
-                listen,
-                &config.internal.certificates()?,
-                hub.routes(),
-                &mut process,
-            )?),
+            Some(listen) => {
+                addresses.push(grpc::serve(listen, &config.internal.certificates()?, &hub, &mut process)?)
+            }
             None if roles.len() == 1 => {
                 bail!("the `hub` role needs `internal.listen`, where the other roles reach it")
             }

@@ -3,9 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use agenthub_hub::Hub;
 use agenthub_rpc::Certificates;
 use anyhow::{Context, Result};
-use tonic::service::Routes;
+
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 
@@ -20,7 +21,7 @@ const FLUSH: Duration = Duration::from_millis(200);
 pub(super) fn serve(
     listen: SocketAddr,
     certificates: &Certificates,
-    hub: Routes,
+    hub: &Hub,
     process: &mut Process,
 ) -> Result<String> {
     let incoming = TcpIncoming::bind(listen)
@@ -29,12 +30,14 @@ pub(super) fn serve(
     let (health, health_service) = tonic_health::server::health_reporter();
     let server = agenthub_rpc::server(certificates)
         .context(BAD_CERTIFICATES)?
-        .add_routes(hub.add_service(health_service));
-    let (draining, stopped) = (process.draining(), process.stopped());
+        .add_routes(hub.routes().add_service(health_service));
+    let (mut wants_work, stopped) = (hub.wants_work(), process.stopped());
     process.run_to_the_end(async move {
         let until_stopped = async {
-            draining.cancelled().await;
-            health.set_service_status("", ServingStatus::NotServing).await;
+            while let Some(Ok(())) = stopped.run_until_cancelled(wants_work.changed()).await {
+                let status = if *wants_work.borrow() { ServingStatus::Serving } else { ServingStatus::NotServing };
+                health.set_service_status("", status).await;
+            }
             stopped.cancelled().await;
             tokio::time::sleep(FLUSH).await;
         };

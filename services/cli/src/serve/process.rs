@@ -66,10 +66,6 @@ impl Process {
         })
     }
 
-    pub(super) fn draining(&self) -> CancellationToken {
-        self.readiness.draining.clone()
-    }
-
     pub(super) fn stopped(&self) -> CancellationToken {
         self.last.stop.clone()
     }

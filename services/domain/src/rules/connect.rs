@@ -17,6 +17,7 @@ use crate::credential::TokenHash;
 use crate::effect::Push;
 use crate::record::{Link, Run, Socket, Stage};
 use crate::rows::Front;
+use crate::time::Millis;
 
 const MAX_NEW_ATTEMPTS: u32 = 3;
 const CLOCK_SKEW: Duration = Duration::from_secs(5);
@@ -33,8 +34,8 @@ impl Pass<'_> {
         }
         match report {
             DaemonReport::Hello { token, hello } => self.hello(socket, token, hello),
-            DaemonReport::Disconnected if is_current => self.disconnect(daemon),
-            DaemonReport::Disconnected => {}
+            DaemonReport::Disconnected(at) if is_current => self.disconnect(daemon, *at),
+            DaemonReport::Disconnected(_) => {}
             // The order to close it may have been lost.
             _ if !is_current || self.socket_of(daemon).is_none() => self.turn_away(socket),
             DaemonReport::Finish(finish) => self.finish(daemon, socket, finish),
@@ -75,7 +76,7 @@ impl Pass<'_> {
         if !self.is_active() || before.as_ref().is_some_and(was_overtaken) {
             return self.turn_away(socket);
         }
-        self.count_connection(before.as_ref());
+        self.count_connection(before.as_ref(), None);
         if let Some(older) = before.as_ref().and_then(|link| link.socket.as_ref()) {
             let reason = "another connection uses this daemon's token";
             self.push(older, Push::Close { code: close::REPLACED, reason, after: Duration::ZERO });
@@ -147,15 +148,18 @@ impl Pass<'_> {
         self.enqueue(run);
     }
 
-    /// Bills the time of a connection that ends now.
-    pub(super) fn count_connection(&mut self, link: Option<&Link>) {
-        if let Some(link) = link.filter(|link| link.socket.is_some()) {
-            self.out.tally.add_daemon_time(link.since, self.now);
-        }
+    /// Bills a connection that has ended. We may hear of that late, and an outage is not the owner's time.
+    pub(super) fn count_connection(&mut self, link: Option<&Link>, closed_at: Option<Millis>) {
+        let Some(Link { socket: Some(socket), since, .. }) = link else { return };
+        let last_seen = self.world.gateways_last_seen.get(&*socket.gateway).copied();
+        let last_seen = last_seen.filter(|_| !self.world.gateways.contains(&socket.gateway));
+        self.out
+            .tally
+            .add_daemon_time(*since, closed_at.or(last_seen).map_or(self.now, |end| end.min(self.now)));
     }
 
-    fn disconnect(&mut self, id: DaemonId) {
-        self.count_connection(self.rows.links.get(&id).cloned().as_ref());
+    fn disconnect(&mut self, id: DaemonId, closed_at: Option<Millis>) {
+        self.count_connection(self.rows.links.get(&id).cloned().as_ref(), closed_at);
         let Some(link) = self.rows.links.get_mut(&id) else { return };
         link.socket = None;
         link.since = self.now;

@@ -4,7 +4,6 @@ use agenthub_protocol::callback::Evidence;
 use agenthub_protocol::frame::{Attempt, Finish, HubFrame, Outcome, RunError};
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::owner::RunState;
-use agenthub_protocol::{json, limits};
 
 use super::notice::Notice;
 use super::{Pass, about_run};
@@ -16,10 +15,7 @@ impl Pass<'_> {
     pub(super) fn finish(&mut self, daemon: DaemonId, socket: &Socket, finish: &Finish) {
         let attempt = Attempt { run: finish.run.clone(), attempt: finish.attempt };
         if let Some(mut run) = self.held_run(daemon, &attempt).cloned() {
-            match as_failure_if_invalid(finish) {
-                Some(failure) => self.take_result(&mut run, &failure),
-                None => self.take_result(&mut run, finish),
-            }
+            self.take_result(&mut run, finish);
             self.save_run(run);
         }
         // Read from the row, so that a repeat of an accepted result gets the same answer.
@@ -92,25 +88,6 @@ impl Pass<'_> {
         let is_last_reply = run.replies.last().is_some_and(|last| last.hash == hash);
         (!is_last_reply && run.earlier_reply(&hash).is_none()).then(|| self.reply(run, text, hash, evidence))
     }
-}
-
-fn as_failure_if_invalid(finish: &Finish) -> Option<Finish> {
-    let evidence = finish.evidence.as_ref();
-    let too_long = [
-        ("text", finish.text.as_ref().map(String::len), limits::REPLY_TEXT),
-        ("resume", finish.resume.as_ref().map(String::len), limits::RESUME_HANDLE),
-        ("evidence", evidence.map(|evidence| json::encode(evidence).len()), limits::EVIDENCE),
-    ]
-    .into_iter()
-    .find(|&(_, size, limit)| size > Some(limit));
-    let message = match too_long {
-        Some((field, _, limit)) => format!("The result's `{field}` is longer than {limit} bytes."),
-        None => {
-            json::find_nul(&evidence?.clone().into_iter().collect())?;
-            "The result's `evidence` contains a NUL character.".to_owned()
-        }
-    };
-    Some(Finish::invalid(finish.run.clone(), finish.attempt, message))
 }
 
 /// The ledger keeps the code, so it must be a word and not a stray piece of text.

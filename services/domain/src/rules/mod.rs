@@ -58,6 +58,8 @@ pub struct World {
     pub seed: [u8; 32],
     /// The gateways that this hub can push to.
     pub gateways: Arc<HashSet<Arc<str>>>,
+    /// When each of the others was last linked to any hub.
+    pub gateways_last_seen: Arc<HashMap<String, Millis>>,
     /// How many callbacks one platform may have under way. 0 while there is no courier.
     pub sends_per_platform: usize,
     pub sends_under_way: HashMap<PlatformId, usize>,

@@ -4,8 +4,6 @@ use agenthub_protocol::callback::Evidence;
 use agenthub_protocol::name::Name;
 use serde_json::Value;
 
-const MAX_ERROR_BYTES: usize = 2000;
-
 pub(super) enum Notice<'a> {
     Offline,
     Expired,
@@ -51,7 +49,6 @@ impl Notice<'_> {
                 format!("{agent} could not finish this request.")
             }
             Self::Failed(message) => {
-                let message = &message[..message.floor_char_boundary(MAX_ERROR_BYTES)];
                 format!("{agent} could not finish this request. {}", message.trim())
             }
             Self::AttemptsExhausted => {

@@ -239,6 +239,10 @@ impl Pass<'_> {
             |it: &&Delivery| it.lease == lease && matches!(it.stage, DeliveryStage::LeasedUntil(_));
         let Some(mut delivery) = self.rows.deliveries.get(id).filter(is_current).cloned() else { return };
         let about = Decision { reason: Some(failure.reason.clone()), ..about_delivery(&delivery) };
+        if failure.is_ours {
+            self.record("delivery.failed", about);
+            return self.make_due(id);
+        }
         delivery.failures += 1;
         delivery.rejections += u32::from(failure.rejected);
         delivery.last_error = Some(failure.reason.clone());

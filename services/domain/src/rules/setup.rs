@@ -7,6 +7,7 @@ use std::time::Duration;
 use agenthub_protocol::Access;
 use agenthub_protocol::credential::TokenKind;
 use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::limits;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::owner::{
     self, AgentPattern, AgentSpec, DaemonSpec, OwnerToken, PlatformSpec, Rotation, RunState, SettingsPatch,
@@ -34,6 +35,9 @@ impl Pass<'_> {
     pub(super) fn put_platform(&mut self, name: &Name, spec: &PlatformSpec) -> Result<Answer, Problem> {
         if !matches!(spec.callback.scheme(), "http" | "https") {
             return Err(Problem::invalid("callback", "must be an http or https URL"));
+        }
+        if spec.callback.as_str().len() > limits::CALLBACK_URL {
+            return Err(Problem::too_large("callback", limits::CALLBACK_URL));
         }
         if spec.visibility == Visibility::Public && spec.agents.contains(&AgentPattern::All) {
             return Err(Problem::invalid("agents", "a public platform must name its agents"));
@@ -128,7 +132,7 @@ impl Pass<'_> {
         let daemon = named(self.catalog.daemons(), "daemon", name)?.clone();
         let link = self.rows.links.get(&daemon.id).cloned();
         self.rows.links.delete(daemon.id);
-        self.count_connection(link.as_ref());
+        self.count_connection(link.as_ref(), None);
         let answer = self.delete_entry(&Entry::Daemon(daemon));
         let Some(link) = link else { return Ok(answer) };
         if let Some(socket) = &link.socket {

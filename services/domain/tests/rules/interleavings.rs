@@ -81,7 +81,8 @@ impl Story {
                 9 => {
                     let socket = self.laptops[laptop].socket.take();
                     batch.extend(
-                        socket.map(|socket| self.hub.report(laptop, socket, DaemonReport::Disconnected)),
+                        socket
+                            .map(|socket| self.hub.report(laptop, socket, DaemonReport::Disconnected(None))),
                     );
                 }
                 10 => {

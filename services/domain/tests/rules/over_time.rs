@@ -32,7 +32,7 @@ fn an_offer_is_repeated_until_the_gateway_confirms_it() {
 #[test]
 fn a_laptop_that_slept_for_days_keeps_its_attempt_and_gets_a_new_token() {
     let (mut hub, offer, attempt) = with_a_running_run();
-    hub.one(hub.report(0, 1, DaemonReport::Disconnected)).unwrap();
+    hub.one(hub.report(0, 1, DaemonReport::Disconnected(None))).unwrap();
     hub.wait(3 * DAY);
     assert_eq!(hub.one(Command::FetchRun { token: offer.token }).unwrap_err().code, Code::Unauthorized);
 

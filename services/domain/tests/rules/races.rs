@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use agenthub_domain::command::{Change, Command, DaemonReport};
 use agenthub_domain::effect::Push;
+use agenthub_domain::retry::Failure;
 use agenthub_protocol::action::Action;
 use agenthub_protocol::frame::{Assignment, Finish, Outcome, close};
 use agenthub_protocol::owner::AgentSpec;
@@ -36,7 +37,7 @@ fn a_mention_right_after_its_daemon_is_deleted_goes_to_another() {
     let (mut hub, offer) = with_an_offer(2);
     finish(&mut hub, &offer, "done");
     hub.commit(vec![
-        hub.report(0, 1, DaemonReport::Disconnected),
+        hub.report(0, 1, DaemonReport::Disconnected(None)),
         hub.hello(1, 2, Vec::new()),
         hub.mention(1, 2),
     ]);
@@ -83,7 +84,7 @@ fn a_thread_that_waits_behind_another_is_told_that_the_daemon_is_offline() {
     let spec: AgentSpec = from_value(json!({"scope": "user"})).unwrap();
     hub.one(change(Change::PutAgent("claude".parse().unwrap(), spec))).unwrap();
     hub.commit(vec![hub.hello(0, 1, Vec::new()), hub.mention(1, 1), hub.mention(2, 2)]);
-    hub.one(hub.report(0, 1, DaemonReport::Disconnected)).unwrap();
+    hub.one(hub.report(0, 1, DaemonReport::Disconnected(None))).unwrap();
     hub.wait(Duration::from_secs(30));
     let told: Vec<_> = hub.sends.iter().map(|(callback, _)| callback.thread.as_str()).collect();
     assert_eq!(told, ["1", "2"]);
@@ -101,4 +102,28 @@ fn a_deleted_platform_takes_its_dead_letters_with_it() {
     hub.one(change(Change::DeletePlatform("tracker".parse().unwrap()))).unwrap();
     hub.wait(Duration::ZERO);
     assert!(hub.database.callbacks.is_empty());
+}
+
+#[test]
+fn an_outage_is_not_billed_as_daemon_time() {
+    let mut hub = Simulator::new(2);
+    hub.commit(vec![hub.hello(0, 1, Vec::new()), hub.hello(1, 2, Vec::new())]);
+    let start = hub.now;
+    hub.wait(Duration::from_hours(6));
+    hub.one(hub.report(0, 1, DaemonReport::Disconnected(Some(start.plus_secs(2))))).unwrap();
+    assert_eq!(hub.daemon_ms, 2000);
+    hub.gateway_last_seen = Some(start.plus_secs(5));
+    hub.one(hub.hello(1, 3, Vec::new())).unwrap();
+    assert_eq!(hub.daemon_ms, 7000);
+}
+
+#[test]
+fn a_lost_courier_does_not_count_against_the_platform() {
+    let (mut hub, offer) = with_an_offer(1);
+    finish(&mut hub, &offer, "done");
+    for _ in 0..20 {
+        let send = hub.sends.remove(0);
+        hub.one(hub.delivered(&send, failure(false).map(|it| Failure { is_ours: true, ..it }))).unwrap();
+    }
+    assert_eq!(hub.database.deliveries.values().map(|it| it.failures).collect::<Vec<_>>(), [0]);
 }

@@ -72,6 +72,9 @@ pub struct Simulator {
     pub pushes: Vec<(u64, Push)>,
     pub sends: Vec<(Arc<Callback>, u32)>,
     pub instance: Instance,
+    pub daemon_ms: i64,
+    /// Set to the time at which the gateway died.
+    pub gateway_last_seen: Option<Millis>,
     key_id: String,
     daemons: Vec<(DaemonId, TokenHash)>,
     rng: StdRng,
@@ -92,6 +95,8 @@ impl Simulator {
                 ledger: Head::default(),
                 standing: Standing::default(),
             },
+            daemon_ms: 0,
+            gateway_last_seen: None,
             key_id: String::new(),
             daemons: Vec::new(),
             rng: StdRng::seed_from_u64(0),
@@ -120,7 +125,12 @@ impl Simulator {
         let world = World {
             now: self.now,
             seed: self.rng.random(),
-            gateways: Arc::new([GATEWAY.into()].into()),
+            gateways: Arc::new(
+                self.gateway_last_seen.is_none().then(|| GATEWAY.into()).into_iter().collect(),
+            ),
+            gateways_last_seen: Arc::new(
+                self.gateway_last_seen.map(|at| (GATEWAY.to_owned(), at)).into_iter().collect(),
+            ),
             sends_per_platform: 4,
             send_lease: Duration::from_secs(20),
             ..World::default()
@@ -138,6 +148,7 @@ impl Simulator {
         self.instance.ledger.seq += outcome.decisions.len() as i64;
         self.instance.standing.waiting_runs += outcome.tally.waiting_runs;
         self.instance.standing.stored_bytes += outcome.tally.text_bytes;
+        self.daemon_ms += outcome.tally.usage.values().map(|usage| usage.daemon_ms).sum::<i64>();
         outcome.nudges.iter().for_each(|nudge| self.nudge(nudge));
         let mut left_over = Vec::new();
         for effect in outcome.effects {
@@ -258,5 +269,5 @@ pub fn change(change: Change) -> Command {
 }
 
 pub fn failure(rejected: bool) -> Option<Failure> {
-    Some(Failure { reason: "test".to_owned(), rejected, retry_after: None })
+    Some(Failure { reason: "test".to_owned(), rejected, retry_after: None, is_ours: false })
 }

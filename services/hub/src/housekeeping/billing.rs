@@ -69,7 +69,8 @@ mod tests {
 
     #[test]
     fn not_even_a_rejection_is_given_up() {
-        let failure = Failure { reason: "http 400".into(), rejected: true, retry_after: None };
+        let failure =
+            Failure { reason: "http 400".into(), rejected: true, retry_after: None, is_ours: false };
         let waits = [1, 4, 8, 14, u32::MAX].map(|failures| wait_after(&failure, failures, 0.5).as_secs());
         assert_eq!(waits, [1, 15, 300, 300, 300]);
     }

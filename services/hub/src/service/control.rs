@@ -5,6 +5,7 @@ use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::json::parse;
+use agenthub_protocol::limits::OWNER_BODY;
 use agenthub_protocol::problem::Problem;
 use agenthub_rpc::control_server::Control;
 use agenthub_rpc::{Answer, ChangeRequest, Nothing, Operation, refusal};
@@ -36,6 +37,9 @@ impl Control for Service {
 }
 
 fn read(request: &ChangeRequest) -> Result<Change, Problem> {
+    if request.json.len() > OWNER_BODY {
+        return Err(Problem::too_large("body", OWNER_BODY));
+    }
     let target = request.target.as_str();
     let new_name = || target.parse().map_err(|why| Problem::invalid("name", why));
     // Every field of a rotation or an agent has a default, so the body may be left out.

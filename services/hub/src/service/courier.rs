@@ -26,6 +26,7 @@ impl Courier for Service {
                     reason: failure.reason,
                     rejected: failure.rejected,
                     retry_after: failure.retry_after_secs.map(Duration::from_secs),
+                    is_ours: false,
                 });
                 match lease {
                     Some(lease) => service.report(link, lease, failure.map_or(Ok(()), Err)).await,

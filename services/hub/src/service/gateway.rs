@@ -44,9 +44,10 @@ impl Gateway for Service {
         if self.is_replica {
             let pulses = self
                 .store
-                .beat_for_gateways(&[&gateway])
+                .beat_for_gateways(&[&gateway], now())
                 .await
                 .map_err(|error| refusal(unavailable(error)))?;
+            self.peers.note_pulses(&pulses);
             if pulses.iter().any(|pulse| pulse.given_up && *pulse.id == *gateway) {
                 return Err(Status::aborted(
                     "the hubs could not reach this gateway, and disconnected its daemons",
@@ -89,10 +90,10 @@ fn read(report: Report) -> Option<DaemonReport> {
             activity.text.truncate(activity.text.floor_char_boundary(limits::ACTIVITY_TEXT));
             DaemonReport::Activity(activity)
         }
-        Report::FinishJson(json) => DaemonReport::Finish(serde_json::from_slice(&json).ok()?),
+        Report::FinishJson(json) => DaemonReport::finish(serde_json::from_slice(&json).ok()?),
         Report::Confirmed(it) => {
             DaemonReport::Confirmed(Attempt { run: it.run.parse().ok()?, attempt: it.attempt })
         }
-        Report::Disconnected(_) => DaemonReport::Disconnected,
+        Report::Disconnected(it) => DaemonReport::Disconnected(Some(Millis(it.closed_at))),
     })
 }

@@ -23,6 +23,7 @@ use crate::now;
 const INLINE_BYTES: usize = 32 << 10;
 /// With this many calls unanswered we stop reading the link, and the ingress has to wait.
 const CALLS_PER_LINK: usize = 8192;
+const LARGEST_ANSWER: usize = 3 << 20;
 
 #[tonic::async_trait]
 impl Ingress for Service {
@@ -50,6 +51,10 @@ impl Ingress for Service {
                 let service = service.clone();
                 tokio::spawn(async move {
                     let result = match service.answer(request).await {
+                        // An oversize message would end the link, which other instances share.
+                        Ok(answer) if answer.json.len() > LARGEST_ANSWER => reply::Result::ProblemJson(
+                            json::encode(&Problem::too_large("answer", LARGEST_ANSWER)).into(),
+                        ),
                         Ok(answer) => reply::Result::Answer(answer),
                         Err(problem) => reply::Result::ProblemJson(json::encode(&problem).into()),
                     };

@@ -21,7 +21,7 @@ use agenthub_rpc::ingress_server::IngressServer;
 use agenthub_rpc::{self as rpc, Role};
 use agenthub_store::{Directory, Store};
 use futures_util::{Stream, stream};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
@@ -39,8 +39,8 @@ pub(crate) struct Parts {
     pub peers: Arc<Peers>,
     /// Other hubs share the database.
     pub is_replica: bool,
-    /// Tells the other roles to move on.
-    pub leaving: CancellationToken,
+    /// False while we are leaving or have no database, which sends the other roles to other hubs.
+    pub wants_work: watch::Sender<bool>,
     /// Ends their links.
     pub stopped: CancellationToken,
 }
@@ -85,18 +85,19 @@ impl Service {
         })
     }
 
-    /// Our side of a link: the messages, with an empty one when we are leaving, until we have stopped.
+    /// Our side of a link, until we have stopped: the messages, and an empty one whenever `wants_work` flips.
     fn outgoing<T: Default + Send + 'static>(&self, messages: mpsc::Receiver<T>) -> Response<Outgoing<T>> {
-        let next = |(mut messages, parts, has_told): (mpsc::Receiver<T>, Arc<Parts>, bool)| async move {
-            let (message, tells) = tokio::select! {
+        let state = (messages, self.wants_work.subscribe(), true, self.parts.clone());
+        let stream = stream::unfold(state, |(mut messages, mut wants_work, told, parts)| async move {
+            let (message, told) = tokio::select! {
                 biased;
-                () = parts.leaving.cancelled(), if !has_told => (T::default(), true),
-                message = messages.recv() => (message?, false),
+                true = async { wants_work.wait_for(|wants| *wants != told).await.is_ok() } => (T::default(), !told),
+                message = messages.recv() => (message?, told),
                 () = parts.stopped.cancelled() => return None,
             };
-            Some((Ok(message), (messages, parts, has_told || tells)))
-        };
-        Response::new(Box::pin(stream::unfold((messages, self.parts.clone(), false), next)))
+            Some((Ok(message), (messages, wants_work, told, parts)))
+        });
+        Response::new(Box::pin(stream))
     }
 }
 
