@@ -189,8 +189,12 @@ where
                     self.listen(Link { id, channel, sender, address }, incoming.into_inner()).await
                 }
             };
-            if !self.closing.is_cancelled() && !std::mem::replace(&mut complained, true) {
-                tracing::warn!(hub = ?address, why = why.message(), "no link to a hub; trying on");
+            // A link within the process ends only when the process does.
+            if let Some(hub) = address
+                && !self.closing.is_cancelled()
+                && !std::mem::replace(&mut complained, true)
+            {
+                tracing::warn!(%hub, why = why.message(), "no link to a hub; trying on");
             }
 
             if self.closing.run_until_cancelled(sleep(RETRY_AFTER)).await.is_none() {

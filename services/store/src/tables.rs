@@ -19,8 +19,8 @@ use crate::value::{Value, values};
 use crate::vault::Vault;
 use crate::{Error, Result};
 
-pub(crate) trait Stored: Clone + Serialize + DeserializeOwned {
-    type Key: Clone + Eq + Hash;
+pub(crate) trait Stored: Clone + Serialize + DeserializeOwned + 'static {
+    type Key: Clone + Eq + Hash + Send;
     const TABLE: &str;
     /// The primary key, after `instance`.
     const KEY: &[&str];

@@ -21,7 +21,7 @@ use serde_json::{from_value, json};
 
 use crate::db::Db;
 use crate::tables::Stored;
-use crate::transaction::{FRONT_OF_OUTBOX, FRONT_OF_QUEUE};
+use crate::transaction::load::{FRONT_OF_OUTBOX, FRONT_OF_QUEUE};
 use crate::value::{Value, values};
 use crate::{Directory, Error, Location, MasterKey, Store};
 

@@ -206,6 +206,16 @@ impl Cluster {
         self.ready(name).await
     }
 
+    /// Restarts one process with its config file edited.
+    pub async fn reconfigure(&self, name: &str, edit: impl FnOnce(&str) -> String) -> Member {
+        let member = self.take_down(name, Signal::KILL).await;
+        let before = fs::read_to_string(member.detail("config")).unwrap();
+        let after = edit(&before);
+        assert_ne!(before, after);
+        fs::write(member.detail("config"), after).unwrap();
+        self.bring_up(name).await
+    }
+
     /// Waits for a process to run and be ready.
     pub async fn ready(&self, name: &str) -> Member {
         eventually(&format!("{name} to be ready"), async || {

@@ -1,4 +1,4 @@
-//! The only module that knows which database is in use.
+//! Runs statements on either database.
 //!
 //! Queries are plain SQL with `$1` parameters, plus three markers for what the dialects spell
 //! differently:
@@ -9,54 +9,20 @@
 //! | `{for update}` | lock the rows of table `t` |
 //! | `{among}(…)`, last | is one of the few values of this subquery, looked up by index |
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use sqlx::pool::PoolConnection;
-use sqlx::postgres::{PgArguments, PgConnection, PgPoolOptions, PgRow};
-use sqlx::sqlite::{
-    SqliteArguments, SqliteConnectOptions, SqliteConnection, SqliteJournalMode, SqlitePoolOptions, SqliteRow,
-    SqliteSynchronous,
-};
-use sqlx::{
-    Arguments, AssertSqlSafe, Decode, Executor, PgPool, Postgres, Row as _, Sqlite, SqlitePool, Type,
-};
+use sqlx::postgres::{PgArguments, PgConnection, PgRow};
+use sqlx::sqlite::{SqliteArguments, SqliteConnection, SqliteRow};
+use sqlx::{Arguments, AssertSqlSafe, Decode, Postgres, Row as _, Sqlite, Type};
 
 use crate::value::Value;
 use crate::{Error, Result};
 
-const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A connection that was checked this recently, when it was released, is not checked again.
-const TRUSTED_FOR: Duration = Duration::from_millis(200);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(12);
-const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// SQLite has no array parameters, so a batch is spelled out. Its size is rounded up to a power of
 /// two, and capped, to keep the number of prepared statements small.
 const SQLITE_ROWS_PER_STATEMENT: usize = 128;
-
-/// Every query here is an index lookup. Left alone, the planner would pick scans while a table is
-/// small and keep those plans as it grows. The timeouts free the locks of a process that stalls.
-const POSTGRES_SESSION: &str =
-    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-    SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan;
-    SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '5s'";
-
-#[derive(Clone)]
-pub enum Location {
-    Sqlite(PathBuf),
-    /// A `postgres://` URL.
-    Postgres(String),
-}
-
-#[derive(Clone)]
-pub(crate) enum Db {
-    /// SQLite takes one writer at a time, so writers wait in the pool instead of polling its lock.
-    Sqlite {
-        writer: SqlitePool,
-        readers: SqlitePool,
-    },
-    Postgres(PgPool),
-}
 
 pub(crate) enum Connection {
     SqliteReader(PoolConnection<Sqlite>),
@@ -70,82 +36,24 @@ enum Driver<'a> {
     Postgres(&'a mut PgConnection),
 }
 
+/// A statement over `{rows}`, with those rows.
+pub(crate) struct Batch {
+    pub sql: String,
+    pub rows: Vec<Vec<Value>>,
+}
+
+impl Batch {
+    pub(crate) fn unless_empty<S: Into<String>>(
+        sql: impl FnOnce() -> S,
+        rows: Vec<Vec<Value>>,
+    ) -> Option<Self> {
+        (!rows.is_empty()).then(|| Self { sql: sql().into(), rows })
+    }
+}
+
 pub(crate) enum Row {
     Sqlite(SqliteRow),
     Postgres(PgRow),
-}
-
-impl Db {
-    pub(crate) async fn connect(location: &Location) -> Result<Self> {
-        match location {
-            Location::Sqlite(path) => {
-                let options = SqliteConnectOptions::new()
-                    .filename(path)
-                    .create_if_missing(true)
-                    .journal_mode(SqliteJournalMode::Wal)
-                    .synchronous(SqliteSynchronous::Full)
-                    // On macOS, a plain fsync leaves the data in the drive's cache.
-                    .pragma("fullfsync", "ON")
-                    .pragma("temp_store", "MEMORY")
-                    .statement_cache_capacity(512)
-                    .row_buffer_size(1024);
-                let pool =
-                    || SqlitePoolOptions::new().test_before_acquire(false).acquire_timeout(ACQUIRE_TIMEOUT);
-                let writing =
-                    options.clone().pragma("cache_size", "-32768").pragma("wal_autocheckpoint", "8192");
-                let writer = pool()
-                    .max_connections(1)
-                    .idle_timeout(None)
-                    .max_lifetime(None)
-                    .connect_with(writing)
-                    .await?;
-                Ok(Self::Sqlite { writer, readers: pool().max_connections(4).connect_lazy_with(options) })
-            }
-            Location::Postgres(url) => {
-                let pool = PgPoolOptions::new()
-                    .max_connections(8)
-                    .acquire_timeout(ACQUIRE_TIMEOUT)
-                    .test_before_acquire(false)
-                    .before_acquire(|connection, pooled| {
-                        Box::pin(
-                            async move { Ok(pooled.idle_for < TRUSTED_FOR || is_primary(connection).await) },
-                        )
-                    })
-                    .after_release(|connection, _| Box::pin(async { Ok(is_primary(connection).await) }))
-                    .after_connect(|connection, _| {
-                        Box::pin(async { connection.execute(POSTGRES_SESSION).await.map(drop) })
-                    });
-                Ok(Self::Postgres(pool.connect(url).await?))
-            }
-        }
-    }
-
-    pub(crate) async fn reader(&self) -> Result<Connection> {
-        Ok(match self {
-            Self::Sqlite { readers, .. } => Connection::SqliteReader(readers.acquire().await?),
-            Self::Postgres(pool) => Connection::PostgresReader(pool.acquire().await?),
-        })
-    }
-
-    /// Starts a transaction, which rolls back if it is dropped.
-    pub(crate) async fn begin(&self) -> Result<Connection> {
-        Ok(match self {
-            Self::Sqlite { writer, .. } => {
-                Connection::SqliteWriter(writer.begin_with("BEGIN IMMEDIATE").await?)
-            }
-            Self::Postgres(pool) => Connection::PostgresWriter(in_time(pool.begin()).await?),
-        })
-    }
-
-    pub(crate) async fn close(&self) {
-        match self {
-            Self::Sqlite { writer, readers } => {
-                readers.close().await;
-                writer.close().await;
-            }
-            Self::Postgres(pool) => pool.close().await,
-        }
-    }
 }
 
 impl Connection {
@@ -198,24 +106,76 @@ impl Connection {
                 Ok(found)
             }
             Driver::Postgres(connection) => {
-                let list = |prefix| (1..=width).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(",");
-                let table = format!("unnest({}) AS k({})", list("$"), list("column"));
-                let sql = sql.replace("{rows}", &table).replace("{for update}", "FOR UPDATE OF t");
-                let sql = match sql.split_once("{among}") {
-                    Some((before, subquery)) => format!("{before}= ANY(ARRAY{subquery})"),
-                    None => sql,
-                };
-                on_postgres(connection, sql, as_arrays(rows, width)?).await
+                let mut arguments = PgArguments::default();
+                let sql = for_postgres(Batch { sql: sql.to_owned(), rows }, &mut arguments)?;
+                on_postgres(connection, sql, arguments).await
             }
         }
     }
+
+    /// Runs queries that each give two columns of the same types. Postgres gets them in one round trip.
+    pub(crate) async fn read_together(&mut self, queries: Vec<Batch>) -> Result<Vec<Vec<Row>>> {
+        let Driver::Postgres(connection) = self.driver() else { return self.one_by_one(queries).await };
+        let mut found: Vec<_> = queries.iter().map(|_| Vec::new()).collect();
+        let wrap = |number, sql| format!("SELECT *, {number}::bigint FROM ({sql}) AS part");
+        if let Some((sql, arguments)) = joined(queries, wrap, " UNION ALL ")? {
+            for row in on_postgres(connection, sql, arguments).await? {
+                let part = usize::try_from(row.get::<i64>(2)?).ok().and_then(|number| found.get_mut(number));
+                part.ok_or(Error::Corrupt("a batch"))?.push(row);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Runs statements of which no two touch the same row. Postgres gets them in one round trip.
+    pub(crate) async fn write_together(&mut self, statements: Vec<Batch>) -> Result<()> {
+        let Driver::Postgres(connection) = self.driver() else {
+            return self.one_by_one(statements).await.map(drop);
+        };
+        if let Some((parts, arguments)) =
+            joined(statements, |number, sql| format!("part{number} AS ({sql})"), ", ")?
+        {
+            on_postgres(connection, format!("WITH {parts} SELECT 1"), arguments).await?;
+        }
+        Ok(())
+    }
+
+    async fn one_by_one(&mut self, statements: Vec<Batch>) -> Result<Vec<Vec<Row>>> {
+        let mut found = Vec::new();
+        for Batch { sql, rows } in statements {
+            found.push(self.batch(&sql, rows).await?);
+        }
+        Ok(found)
+    }
 }
 
-/// After a failover a connection may be dead, silent, or to a server that is now a standby. Dropping
-/// it makes the pool look the address up again.
-async fn is_primary(connection: &mut PgConnection) -> bool {
-    let read_only = sqlx::query_scalar::<_, String>("SHOW transaction_read_only").fetch_one(connection);
-    matches!(tokio::time::timeout(CHECK_TIMEOUT, read_only).await, Ok(Ok(setting)) if setting == "off")
+fn joined(
+    batches: Vec<Batch>,
+    wrap: impl Fn(usize, String) -> String,
+    separator: &str,
+) -> Result<Option<(String, PgArguments)>> {
+    let mut arguments = PgArguments::default();
+    let parts = batches
+        .into_iter()
+        .enumerate()
+        .map(|(number, batch)| Ok(wrap(number, for_postgres(batch, &mut arguments)?)));
+    let parts: Vec<_> = parts.collect::<Result<_>>()?;
+    Ok((!parts.is_empty()).then(|| (parts.join(separator), arguments)))
+}
+
+/// Spells the markers out, and adds one array for each column to `arguments`.
+fn for_postgres(Batch { sql, rows }: Batch, arguments: &mut PgArguments) -> Result<String> {
+    let width = rows.first().map_or(0, Vec::len);
+    let list = |prefix, after| {
+        (after + 1..=after + width).map(|n| format!("{prefix}{n}")).collect::<Vec<_>>().join(",")
+    };
+    let table = format!("unnest({}) AS k({})", list("$", arguments.len()), list("column", 0));
+    add_arrays(arguments, rows, width)?;
+    let sql = sql.replace("{rows}", &table).replace("{for update}", "FOR UPDATE OF t");
+    Ok(match sql.split_once("{among}") {
+        Some((before, subquery)) => format!("{before}= ANY(ARRAY{subquery})"),
+        None => sql,
+    })
 }
 
 async fn on_sqlite(connection: &mut SqliteConnection, sql: String, values: Vec<Value>) -> Result<Vec<Row>> {
@@ -231,8 +191,10 @@ async fn on_postgres(connection: &mut PgConnection, sql: String, arguments: PgAr
 }
 
 /// A server that vanishes without a reset never answers, and its own timeouts go with it.
-async fn in_time<T>(call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    Ok(tokio::time::timeout(ANSWER_TIMEOUT, call).await.map_err(|_| Error::Timeout)??)
+/// Boxed, because sqlx's futures are large enough for a chain of callers to overflow a debug build's stack.
+pub(super) fn in_time<T>(call: impl Future<Output = sqlx::Result<T>>) -> impl Future<Output = Result<T>> {
+    let call = Box::pin(call);
+    async { Ok(tokio::time::timeout(ANSWER_TIMEOUT, call).await.map_err(|_| Error::Timeout)??) }
 }
 
 fn bind<A: Arguments>(arguments: &mut A, value: Value) -> Result<(), sqlx::Error>
@@ -249,8 +211,8 @@ where
     .map_err(sqlx::Error::Encode)
 }
 
-/// One array parameter for each column. A column's values are all of one kind.
-fn as_arrays(rows: Vec<Vec<Value>>, width: usize) -> Result<PgArguments, sqlx::Error> {
+/// A column's values are all of one kind.
+fn add_arrays(arguments: &mut PgArguments, rows: Vec<Vec<Value>>, width: usize) -> Result<(), sqlx::Error> {
     let mut columns = vec![(Vec::new(), Vec::new(), Vec::new()); width];
     for row in rows {
         for ((numbers, texts, blobs), value) in columns.iter_mut().zip(row) {
@@ -261,7 +223,6 @@ fn as_arrays(rows: Vec<Vec<Value>>, width: usize) -> Result<PgArguments, sqlx::E
             }
         }
     }
-    let mut arguments = PgArguments::default();
     for (numbers, texts, blobs) in columns {
         let added = match (numbers.is_empty(), texts.is_empty()) {
             (false, _) => arguments.add(numbers),
@@ -270,7 +231,7 @@ fn as_arrays(rows: Vec<Vec<Value>>, width: usize) -> Result<PgArguments, sqlx::E
         };
         added.map_err(sqlx::Error::Encode)?;
     }
-    Ok(arguments)
+    Ok(())
 }
 
 impl Row {

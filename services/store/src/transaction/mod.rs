@@ -1,0 +1,60 @@
+//! A group commit: any number of instances, and one statement for each table that they touch.
+
+pub(crate) mod load;
+mod write;
+
+use std::sync::Arc;
+
+use agenthub_domain::record::InstanceId;
+use agenthub_domain::rows::Rows;
+use agenthub_domain::rules::{Instance, Outcome};
+
+use crate::db::Connection;
+use crate::instances::{Found, Known, Which};
+use crate::{Result, Store};
+
+pub struct Transaction {
+    store: Store,
+    connection: Connection,
+    /// Those of the instances asked for that exist, in the order of their ids.
+    pub locked: Vec<Locked>,
+}
+
+/// An instance whose lock a transaction holds.
+pub struct Locked {
+    pub id: InstanceId,
+    pub instance: Instance,
+    pub rows: Rows,
+    /// What to write besides the changed rows. `None` until the rules have decided.
+    pub outcome: Option<Outcome>,
+    known: Arc<Known>,
+}
+
+impl Store {
+    pub async fn begin(&self, instances: &[InstanceId]) -> Result<Transaction> {
+        let mut connection = self.db.begin().await?;
+        let found = self.find(&mut connection, Which::Locking(instances)).await?;
+        let locked = found.into_iter().map(|Found { id, known, instance, .. }| Locked {
+            id,
+            instance,
+            rows: Rows::default(),
+            outcome: None,
+            known,
+        });
+        Ok(Transaction { store: self.clone(), connection, locked: locked.collect() })
+    }
+}
+
+impl Transaction {
+    /// After a failure here, the transaction may or may not have committed.
+    pub async fn commit(self) -> Result<Vec<(InstanceId, Option<Outcome>)>> {
+        self.connection.commit().await?;
+        let outcomes = self.locked.into_iter().map(|Locked { id, outcome, known, .. }| {
+            if outcome.as_ref().is_some_and(|outcome| !outcome.catalog_changes.is_empty()) {
+                self.store.known.insert(id, known);
+            }
+            (id, outcome)
+        });
+        Ok(outcomes.collect())
+    }
+}
