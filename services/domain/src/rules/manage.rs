@@ -17,13 +17,7 @@ impl Pass<'_> {
         let tokens =
             self.catalog.owner(token, self.now).ok_or_else(|| Problem::unauthorized("owner token"))?;
         self.standing.check_active()?;
-        // A full instance can still revoke, stop and delete.
-        if matches!(
-            change,
-            Change::PutPlatform(..) | Change::PutDaemon(..) | Change::PutAgent(..) | Change::PatchSettings(_)
-        ) {
-            self.check_room(0, 0)?;
-        }
+        // Storage is not checked: adding a daemon or mending a callback is how a full instance empties.
         match change {
             Change::PutPlatform(name, spec) => self.put_platform(name, spec),
             Change::RotatePlatform(name, rotation) => self.rotate_platform(name, rotation),
