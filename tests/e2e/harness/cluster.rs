@@ -157,7 +157,7 @@ impl Cluster {
 
     /// `kill -9`, then start again with the roles' clocks this far ahead of the real one.
     pub async fn restart_later(&mut self, ahead: Duration) {
-        self.environment.set_clock(ahead).await;
+        self.environment.set_clock(ahead);
         self.kill();
         self.start_again().await;
     }

@@ -1,10 +1,7 @@
 //! The variables that a test gives to the product's processes.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::time::Duration;
-
-use super::process::run;
 
 #[derive(Clone, Default)]
 pub struct Environment(BTreeMap<String, String>);
@@ -20,10 +17,10 @@ impl Environment {
     }
 
     /// Sets the clock this far ahead of the real one.
-    pub async fn set_clock(&mut self, ahead: Duration) {
-        // Only its library: the program would stand between us and the process.
-        let library = run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).await;
-        self.set("LD_PRELOAD", library.success().trim());
+    pub fn set_clock(&mut self, ahead: Duration) {
+        // Only the library, whose `$LIB` the loader expands. The `faketime` program would stand between
+        // us and the process, and it fails if a killed process with its id left a semaphore behind.
+        self.set("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1");
         self.set("FAKETIME", &format!("+{}", ahead.as_secs()));
         self.set("FAKETIME_DONT_FAKE_MONOTONIC", "1");
     }

@@ -107,7 +107,7 @@ impl Hub {
     pub async fn restart_later(&mut self, ahead: Duration) {
         match &mut self.servers {
             Servers::Single(single) => {
-                single.environment.set_clock(ahead).await;
+                single.environment.set_clock(ahead);
                 self.crash_and_restart().await;
             }
             Servers::Cluster(cluster) => cluster.restart_later(ahead).await,
