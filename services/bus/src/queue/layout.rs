@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::Context;
 use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::{self, DiscardPolicy, RetentionPolicy, StorageType};
+use async_nats::jetstream::{Context, ErrorCode};
 use futures_util::future::try_join_all;
 
 const STREAM: &str = "AGENTHUB_RUNS";
@@ -36,6 +37,24 @@ fn consumer_name(partition: usize) -> String {
     format!("dispatch-{partition}")
 }
 
+/// Deletes a stream that has another number of replicas. Updating it would keep its few seconds of
+/// messages, but on NATS 2.9 the consumers then often elect no leader when a node is lost.
+pub(super) async fn remove_if_outdated(
+    jetstream: &Context,
+    replicas: usize,
+) -> Result<(), async_nats::Error> {
+    match jetstream.get_stream(STREAM).await {
+        Ok(stream) if stream.cached_info().config.num_replicas != replicas => {
+            drop(jetstream.delete_stream(STREAM).await?)
+        }
+        Ok(_) => {}
+        Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(it) if it.error_code() == ErrorCode::STREAM_NOT_FOUND) =>
+            {}
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
 /// Creates whatever is missing. Any number of hubs may do so at once.
 pub(super) async fn provide(jetstream: &Context, replicas: usize) -> Result<(), async_nats::Error> {
     let config = stream::Config {
@@ -51,10 +70,7 @@ pub(super) async fn provide(jetstream: &Context, replicas: usize) -> Result<(), 
         discard_new_per_subject: true,
         ..Default::default()
     };
-    let stream = &jetstream.get_or_create_stream(config.clone()).await?;
-    if stream.cached_info().config.num_replicas != replicas {
-        jetstream.update_stream(config).await?;
-    }
+    let stream = &jetstream.get_or_create_stream(config).await?;
     let consumers = (0..PARTITIONS).map(|partition| async move {
         let name = consumer_name(partition);
         let config = pull::Config {

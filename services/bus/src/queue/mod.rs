@@ -96,9 +96,18 @@ fn observe(event: &Event, connected: &watch::Sender<bool>, health: &Health) {
 
 /// Ends each outage, by seeing to it that the stream and its consumers exist.
 async fn repair(jetstream: Context, replicas: usize, mut connected: watch::Receiver<bool>, health: Health) {
+    // Only at start, or the old and the new hubs of a rolling change would undo each other for ever.
+    let mut is_starting = true;
     while connected.wait_for(|connected| *connected).await.is_ok() {
-        match layout::provide(&jetstream, replicas).await {
+        let provided = async {
+            if is_starting {
+                layout::remove_if_outdated(&jetstream, replicas).await?;
+            }
+            layout::provide(&jetstream, replicas).await
+        };
+        match provided.await {
             Ok(()) => {
+                is_starting = false;
                 health.up();
                 health.until_down().await;
             }

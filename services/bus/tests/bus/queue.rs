@@ -3,7 +3,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use agenthub_bus::{NatsConfig, RunQueue, Unavailable};
-use async_nats::jetstream::{self, stream::Stream};
+use async_nats::jetstream;
+use async_nats::jetstream::stream::{ClusterInfo, Stream};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -87,14 +88,20 @@ async fn three_nodes(replicas: usize) -> (Vec<Server>, NatsConfig) {
     (nodes, NatsConfig { urls, replicas, ..Default::default() })
 }
 
-/// Waits until the stream has three current copies, and returns the number of the node that leads it.
+/// Waits until the stream and each consumer have three current copies, and returns the number of the
+/// node that leads the stream. Each is replicated by itself, and none survives a loss before that.
 async fn leader_of_three(node: &Server) -> usize {
+    let leader_if_whole = |cluster: Option<ClusterInfo>| {
+        cluster.filter(|it| it.replicas.iter().filter(|peer| peer.current).count() == 2)?.leader
+    };
     let (admin, mut leader) = (admin(node).await, None);
-    until("three nodes hold the stream", async || {
-        let cluster = admin.get_stream(STREAM).await.ok().and_then(|s| s.cached_info().cluster.clone());
-        let whole = cluster.filter(|it| it.replicas.iter().filter(|peer| peer.current).count() == 2);
-        leader = whole.and_then(|cluster| cluster.leader);
-        leader.is_some()
+    until("three nodes hold the stream and its consumers", async || {
+        let Ok(stream) = admin.get_stream(STREAM).await else { return false };
+        leader = leader_if_whole(stream.cached_info().cluster.clone());
+        let consumers =
+            (0..4).map(async |partition| stream.consumer_info(format!("dispatch-{partition}")).await);
+        let mut consumers = join_all(consumers).await.into_iter();
+        leader.is_some() && consumers.all(|it| it.is_ok_and(|it| leader_if_whole(it.cluster).is_some()))
     })
     .await;
     leader.unwrap()[1..].parse().unwrap()
