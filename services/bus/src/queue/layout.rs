@@ -45,7 +45,7 @@ pub(super) async fn remove_if_outdated(
 ) -> Result<(), async_nats::Error> {
     match jetstream.get_stream(STREAM).await {
         Ok(stream) if stream.cached_info().config.num_replicas != replicas => {
-            drop(jetstream.delete_stream(STREAM).await?)
+            jetstream.delete_stream(STREAM).await?;
         }
         Ok(_) => {}
         Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(it) if it.error_code() == ErrorCode::STREAM_NOT_FOUND) =>
