@@ -168,7 +168,8 @@ where
             }
         };
         self.closing.run_until_cancelled(look_up).await;
-        tasks.join_all().await;
+        // Not `join_all`, which panics if the runtime shuts down first.
+        while tasks.join_next().await.is_some() {}
     }
 
     async fn keep(&self, address: Option<SocketAddr>, dial: impl Fn() -> Option<Channel>) {

@@ -43,6 +43,10 @@ async fn an_edge_that_starts_before_any_hub_is_not_ready_until_one_comes() {
         edge.private().get("/readyz").await.expect(503);
     }
     cluster.bring_up("hub-1").await;
+    // Until then the proxy may still pass a request to one that it is about to mark as down.
+    for name in ["ingress-1", "gateway-1", "control-1"] {
+        cluster.ready(name).await;
+    }
     for path in ["/v1/run", "/v1/daemon", "/v1/runs"] {
         until(path, async || alice.anonymous().status_of(path).await == Some(401)).await;
     }
