@@ -172,8 +172,17 @@ impl Connection {
     async fn close(&mut self, End(frame): End) {
         // Waiting for the daemon's own close keeps a reset from overtaking ours.
         let farewell = timeout(CLOSE_TIMEOUT, async {
+            let gives_reason = frame.is_some();
             let _ = self.socket.send(Message::Close(frame)).await;
-            while let Some(Ok(_)) = self.socket.recv().await {}
+            while let Some(Ok(message)) = self.socket.recv().await {
+                if matches!(message, Message::Close(_)) {
+                    return;
+                }
+            }
+            // After an oversize frame nothing more can be read, and closing on unread bytes is a reset.
+            if gives_reason {
+                std::future::pending().await
+            }
         });
         let _ = tokio::join!(self.gateway.switchboard.unplug(&self.instance, self.id), farewell);
         self.gateway.routes.unregister(self.id.instance, self.id.daemon, &self.route()).await;
