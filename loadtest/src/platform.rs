@@ -36,6 +36,7 @@ pub async fn lift_wake_budget(owner: &Owner) -> Result<()> {
 /// Registers a platform that is called back at `address`, and returns its secret.
 pub async fn register(owner: &Owner, name: &str, address: SocketAddr) -> Result<Secret> {
     let spec = PlatformSpec {
+        approvers: Default::default(),
         callback: format!("http://{address}/").parse()?,
         visibility: Visibility::Private,
         agents: [AgentPattern::All].into(),

@@ -3,44 +3,21 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::content::Content;
 use crate::id::DeliveryId;
-use crate::limits;
 use crate::problem::Problem;
+use crate::{check_text, limits, word_enum};
 
 pub const IDEMPOTENCY_HEADER: &str = "idempotency-key";
 
-/// The kinds of callback that a platform can declare, and so the actions that an agent may take.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    strum::Display,
-    strum::EnumString,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum ActionType {
-    Reply,
-    Status,
-    Activity,
+word_enum! {
+    /// The kinds of callback that a platform can declare, and so the actions that an agent may take.
+    #[derive(PartialOrd, Ord)]
+    pub enum ActionType { Reply, Status, Activity, Attachment }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum ActivityKind {
-    Thought,
-    Action,
-    Elicitation,
-    Response,
-    Error,
+word_enum! {
+    pub enum ActivityKind { Thought, Action, Elicitation, Response, Error }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -49,6 +26,40 @@ pub enum Action {
     Reply { text: String },
     Status { value: String },
     Activity { kind: ActivityKind, text: String },
+    Attachment(File),
+}
+
+/// A file for the thread.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct File {
+    /// A file name, without a folder.
+    pub name: String,
+    pub media_type: String,
+    /// Up to 750 KiB.
+    pub data: Content,
+}
+
+impl File {
+    /// Platforms put the name in a path and the type in a header, so neither may be more than it seems.
+    fn validate(&self) -> Result<(), Problem> {
+        check_text("name", &self.name, 255)?;
+        check_text("media_type", &self.media_type, 255)?;
+        let is_token = |part: &str| {
+            !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
+        };
+        if self.name.contains(|c: char| c.is_control() || "/\\".contains(c))
+            || matches!(&*self.name, "." | "..")
+        {
+            Err(Problem::invalid("name", "must be a file name, without a folder"))
+        } else if !self.media_type.split_once('/').is_some_and(|(kind, sub)| is_token(kind) && is_token(sub))
+        {
+            Err(Problem::invalid("media_type", "must look like `image/png`"))
+        } else if self.data.0.len() > limits::ATTACHMENT {
+            Err(Problem::too_large("data", limits::ATTACHMENT))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 impl Action {
@@ -57,21 +68,16 @@ impl Action {
             Self::Reply { .. } => ActionType::Reply,
             Self::Status { .. } => ActionType::Status,
             Self::Activity { .. } => ActionType::Activity,
+            Self::Attachment(_) => ActionType::Attachment,
         }
     }
 
     pub fn validate(&self) -> Result<(), Problem> {
-        let (field, content, limit) = match self {
-            Self::Reply { text } => ("text", text, limits::REPLY_TEXT),
-            Self::Status { value } => ("value", value, limits::KEY),
-            Self::Activity { text, .. } => ("text", text, limits::ACTIVITY_TEXT),
-        };
-        if content.len() > limit {
-            Err(Problem::too_large(field, limit))
-        } else if content.trim().is_empty() {
-            Err(Problem::invalid(field, "is empty"))
-        } else {
-            Ok(())
+        match self {
+            Self::Reply { text } => check_text("text", text, limits::REPLY_TEXT),
+            Self::Status { value } => check_text("value", value, limits::KEY),
+            Self::Activity { text, .. } => check_text("text", text, limits::ACTIVITY_TEXT),
+            Self::Attachment(file) => file.validate(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::action::{ActionType, ActivityKind};
+use crate::action::{ActionType, ActivityKind, File};
 use crate::id::{DeliveryId, RunId};
 use crate::name::{Key, Name};
 
@@ -31,6 +31,7 @@ pub enum CallbackBody {
     Reply(Reply),
     Status { value: String },
     Activity { kind: ActivityKind, text: String },
+    Attachment(File),
 }
 
 impl CallbackBody {
@@ -39,6 +40,17 @@ impl CallbackBody {
             Self::Reply(_) => ActionType::Reply,
             Self::Status { .. } => ActionType::Status,
             Self::Activity { .. } => ActionType::Activity,
+            Self::Attachment(_) => ActionType::Attachment,
+        }
+    }
+
+    /// The bytes that people or agents wrote.
+    pub fn content_bytes(&self) -> usize {
+        match self {
+            Self::Reply(Reply { text, .. }) | Self::Status { value: text } | Self::Activity { text, .. } => {
+                text.len()
+            }
+            Self::Attachment(file) => file.data.0.len(),
         }
     }
 }
@@ -50,7 +62,8 @@ pub struct Reply {
     pub in_reply_to: Option<Key>,
     pub text: String,
     /// Set when the hub speaks rather than the agent: `offline`, `failed`, `expired`, `cancelled`,
-    /// `completed`, `evidence` or `wake_budget`. More may be added.
+    /// `completed`, `evidence`, `wake_budget`, `parked`, `approval`, `question` or `command`.
+    /// More may be added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

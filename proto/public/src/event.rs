@@ -1,8 +1,10 @@
 //! Platform to hub: `POST /v1/events`.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+use crate::content::Content;
 use crate::id::{EventId, RunId};
 use crate::name::{Key, Name};
 use crate::problem::Problem;
@@ -100,7 +102,25 @@ pub struct Comment {
     pub attachments: Vec<Attachment>,
 }
 
-/// A reference to a file on the platform. The hub passes it on and never fetches it.
+impl Comment {
+    /// What to tell an agent of a comment, besides its text. A file's size stands in for its content.
+    pub fn heading(&self) -> Value {
+        let file = |it: &Attachment| {
+            let mut file = json!(Attachment { data: None, ..it.clone() });
+            if let Some(data) = &it.data {
+                file["bytes"] = data.0.len().into();
+            }
+            file
+        };
+        let mut heading = json!({"id": self.id, "author": self.author});
+        if !self.attachments.is_empty() {
+            heading["attachments"] = self.attachments.iter().map(file).collect();
+        }
+        heading
+    }
+}
+
+/// A file on a comment. The agent can open it if it comes with `data`; nobody fetches its `url`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Attachment {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +129,8 @@ pub struct Attachment {
     pub url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub media_type: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Content>,
 }
 
 /// The answer to an event, sent after the commit.
@@ -125,7 +147,7 @@ pub struct Wake {
     pub outcome: WakeOutcome,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
-    /// Why it was refused: `not_allowed` or `wake_budget`.
+    /// Why it was refused: `not_allowed`, `wake_budget`, `not_approver` or `no_question`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }

@@ -1,5 +1,7 @@
 //! Daemon and hub: the frames of the WebSocket at `GET /v1/daemon`.
 
+use std::ops::Add;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -42,6 +44,9 @@ pub enum HubFrame {
         /// The agents of the `hello` that this daemon's token may serve.
         #[serde(default)]
         agents: Vec<Name>,
+        /// The runs of the `hello` that were given to this daemon. It gets a `cancel` for each other.
+        #[serde(default)]
+        running: Vec<Attempt>,
     },
     Run(Box<Assignment>),
     Finished {
@@ -140,16 +145,40 @@ pub struct Finish {
     pub evidence: Option<Evidence>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<RunError>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<TokenUsage>,
+}
+
+/// The model tokens that an attempt used.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct TokenUsage {
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    pub cached_input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl Add for TokenUsage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
+            cached_input_tokens: self.cached_input_tokens.saturating_add(other.cached_input_tokens),
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+        }
+    }
 }
 
 impl Finish {
     pub fn new(run: RunId, attempt: u32, outcome: Outcome) -> Self {
-        Self { run, attempt, outcome, text: None, resume: None, evidence: None, error: None }
+        Self { run, attempt, outcome, text: None, resume: None, evidence: None, error: None, usage: None }
     }
 
     /// What a hub takes in place of an invalid result. Refusing it would have it repeated for ever.
     pub fn invalid(run: RunId, attempt: u32, message: String) -> Self {
-        let error = Some(RunError { code: "invalid_result".to_owned(), message });
+        let error = Some(RunError { code: "invalid_result".to_owned(), message, retry_after_secs: None });
         Self { error, ..Self::new(run, attempt, Outcome::Failed) }
     }
 }
@@ -170,4 +199,7 @@ pub struct RunError {
     /// What went wrong and what to do. It is posted in the thread.
     #[serde(default)]
     pub message: String,
+    /// The cause will pass, as a rate limit does: the hub parks the run for this long, up to a day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_secs: Option<u32>,
 }

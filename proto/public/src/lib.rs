@@ -3,6 +3,7 @@
 
 pub mod action;
 pub mod callback;
+pub mod content;
 pub mod credential;
 pub mod event;
 pub mod frame;
@@ -14,12 +15,15 @@ pub mod name;
 pub mod owner;
 pub mod problem;
 pub mod provider;
+pub mod question;
 pub mod signature;
 pub mod tenancy;
 mod text_type;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::problem::Problem;
 
 pub const VERSION: u32 = 1;
 
@@ -67,3 +71,28 @@ where
 {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
+
+/// Refuses a text field that is blank or longer than `limit` bytes.
+fn check_text(field: &str, text: &str, limit: usize) -> Result<(), Problem> {
+    if text.len() > limit {
+        Err(Problem::too_large(field, limit))
+    } else if text.trim().is_empty() {
+        Err(Problem::invalid(field, "is empty"))
+    } else {
+        Ok(())
+    }
+}
+
+/// Declares a wire enum whose variants also print and parse as their snake_case names.
+macro_rules! word_enum {
+    ($(#[$meta:meta])* pub enum $name:ident $variants:tt) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+        #[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        $(#[$meta])*
+        pub enum $name $variants
+    };
+}
+
+use word_enum;

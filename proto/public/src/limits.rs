@@ -13,6 +13,9 @@ pub const KEY: usize = 512;
 pub const RESUME_HANDLE: usize = 4 << 10;
 pub const EVIDENCE: usize = 4 << 10;
 pub const ACTIVITY_TEXT: usize = 8 << 10;
+pub const QUESTION_TEXT: usize = 8 << 10;
+/// The content of one file that an agent sends. As base64, it still fits in a body.
+pub const ATTACHMENT: usize = 750 << 10;
 pub const NAME_CHARS: usize = 64;
 pub const SLOTS: u32 = 1024;
 pub const PAGE_ITEMS: u32 = 1000;

@@ -9,25 +9,14 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::Access;
 use crate::action::ActionType;
 use crate::callback::Evidence;
 use crate::credential::Token;
+use crate::frame::TokenUsage;
 use crate::id::{DeliveryId, RunId, SessionId};
 use crate::name::{InvalidName, Key, Name};
 use crate::signature::Secret;
-
-/// Declares a wire enum whose variants also print and parse as their snake_case names.
-macro_rules! word_enum {
-    ($(#[$meta:meta])* pub enum $name:ident $variants:tt) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-        #[derive(strum::Display, strum::EnumString, strum::VariantNames)]
-        #[serde(rename_all = "snake_case")]
-        #[strum(serialize_all = "snake_case")]
-        $(#[$meta])*
-        pub enum $name $variants
-    };
-}
+use crate::{Access, word_enum};
 
 word_enum! {
     /// Whether strangers can comment on a platform, which sets its default policy.
@@ -111,6 +100,26 @@ pub struct PlatformSpec {
     /// Access by author id, over `roles`.
     #[serde(default)]
     pub users: BTreeMap<String, Access>,
+    #[serde(default)]
+    pub approvers: Approvers,
+}
+
+/// Who may answer a run's request for approval, if their access is at least the run's. Bots never may.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Approvers {
+    /// Role names ignore case. Without `approvers`, they are `owner` and `admin`.
+    #[serde(default)]
+    pub roles: BTreeSet<String>,
+    /// Author ids.
+    #[serde(default)]
+    pub users: BTreeSet<Key>,
+}
+
+impl Default for Approvers {
+    fn default() -> Self {
+        Self { roles: ["owner", "admin"].map(str::to_owned).into(), users: BTreeSet::new() }
+    }
 }
 
 fn reply_only() -> BTreeSet<ActionType> {
@@ -152,6 +161,21 @@ pub struct Daemon {
     /// Shown once, on creation and rotation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<Token>,
+}
+
+/// A one-time code that `POST /v1/pair` trades for a daemon's token.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct PairingCode {
+    pub code: Token,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pairing {
+    /// Letter case and hyphens do not matter.
+    pub code: Token,
 }
 
 /// An agent can only narrow the access that a platform grants.
@@ -248,6 +272,9 @@ pub struct Run {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub evidence: Option<Evidence>,
+    /// Summed over its attempts, as far as the daemon reported it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<TokenUsage>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]

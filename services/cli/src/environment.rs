@@ -4,6 +4,7 @@ pub const URL: &str = "AGENTHUB_URL";
 pub const OWNER_TOKEN: &str = "AGENTHUB_TOKEN";
 pub const PROVIDER_TOKEN: &str = "AGENTHUB_PROVIDER_TOKEN";
 pub const RUN_TOKEN: &str = "AGENTHUB_RUN_TOKEN";
+pub const WORKTREE: &str = "AGENTHUB_WORKTREE";
 
 /// An empty variable counts as unset.
 pub fn variable(name: &str) -> Option<String> {

@@ -1,10 +1,12 @@
 //! The `agenthub` binary: arguments, config, and the wiring of the roles.
 
+mod agent;
 mod commands;
 mod config;
 mod environment;
 mod files;
 mod logging;
+mod options;
 mod output;
 mod owner;
 mod provider;
@@ -60,17 +62,8 @@ enum Command {
     /// As a provider: manage a cluster's instances and plans, and report usage
     #[command(subcommand)]
     Provider(provider::Command),
-    /// As an agent: post a reply in the run's thread
-    Reply {
-        /// Markdown, or `-` to read it from standard input
-        #[arg(allow_hyphen_values = true)]
-        text: String,
-    },
-    /// As an agent: set the status of the run's thread
-    Status {
-        /// A value that the platform knows, such as `in_review`
-        value: String,
-    },
+    #[command(flatten)]
+    Agent(agent::Command),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = up::echo::SUBCOMMAND, hide = true)]
@@ -112,8 +105,7 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
         }
         Command::Owner(command) => owner::run(command, format).await,
         Command::Provider(command) => provider::run(command, format).await,
-        Command::Reply { text } => commands::act::reply(text, format).await,
-        Command::Status { value } => commands::act::status(value, format).await,
+        Command::Agent(command) => agent::run(command, format).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_BIN_NAME"), &mut script);

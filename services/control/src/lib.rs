@@ -6,6 +6,7 @@ mod deliveries;
 mod instance;
 mod owner;
 mod paging;
+mod pairing;
 mod platforms;
 pub mod provider;
 mod runs;
@@ -13,10 +14,13 @@ mod runs;
 use std::sync::Arc;
 
 use agenthub_bus::RateLimiter;
+use agenthub_protocol::tenancy::InstanceName;
 use agenthub_rpc::control_client::ControlClient;
-use agenthub_rpc::{Hubs, Links, Nothing};
+use agenthub_rpc::{ChangeRequest, Hubs, Links, Nothing};
 use agenthub_store::{Directory, Store};
 use axum::Router;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
 use utoipa_axum::router::OpenApiRouter;
 
 #[derive(Clone)]
@@ -49,6 +53,17 @@ impl Control {
     pub fn router(&self) -> Router {
         Router::from(routes()).with_state(self.clone())
     }
+
+    /// Has the hub commit a change, and passes its answer on.
+    async fn commit(&self, instance: &InstanceName, request: ChangeRequest) -> Reply {
+        let mut hub = ControlClient::new(self.hubs.pick(instance.as_str()).await?.channel.clone());
+        let answer = hub.change(request).await?.into_inner();
+        Ok(match (answer.json.is_empty(), answer.created) {
+            (true, _) => StatusCode::NO_CONTENT.into_response(),
+            (false, true) => agenthub_web::json(StatusCode::CREATED, answer.json),
+            (false, false) => agenthub_web::json(StatusCode::OK, answer.json),
+        })
+    }
 }
 
 pub fn openapi() -> utoipa::openapi::OpenApi {
@@ -59,6 +74,7 @@ fn routes() -> Routes {
     [
         platforms::routes(),
         daemons::routes(),
+        pairing::routes(),
         agents::routes(),
         runs::routes(),
         deliveries::routes(),

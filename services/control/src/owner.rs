@@ -13,14 +13,14 @@ use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
-use agenthub_rpc::control_client::ControlClient;
+
 use agenthub_rpc::{ChangeRequest, Operation};
 use agenthub_store::Tenant;
 use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::IntoResponse;
+
 use serde::Serialize;
 
 use crate::{Control, Reply};
@@ -67,7 +67,6 @@ impl FromRequestParts<Control> for Owner {
 }
 
 impl Owner {
-    /// Has the hub commit a change, and passes its answer on.
     pub(crate) async fn change(self, operation: Operation, target: String, body: Option<RawBody>) -> Reply {
         if let Some(limit) = self.changes_per_second
             && !self.control.rates.admit(self.instance.0, limit).await
@@ -81,13 +80,7 @@ impl Owner {
         let (token, json) = (self.token.expose().to_owned(), body.map(|body| body.0).unwrap_or_default());
         let request =
             ChangeRequest { instance: self.instance.0, token, operation: operation.into(), target, json };
-        let mut hub = ControlClient::new(self.control.hubs.pick(self.name.as_str()).await?.channel.clone());
-        let answer = hub.change(request).await?.into_inner();
-        Ok(match (answer.json.is_empty(), answer.created) {
-            (true, _) => StatusCode::NO_CONTENT.into_response(),
-            (false, true) => agenthub_web::json(StatusCode::CREATED, answer.json),
-            (false, false) => agenthub_web::json(StatusCode::OK, answer.json),
-        })
+        self.control.commit(&self.name, request).await
     }
 }
 

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use agenthub_protocol::name::Name;
 
-use crate::{AgentConfig, Driver, Error};
+use crate::{AgentConfig, Driver, Error, approvals};
 
-/// A run's token lasts a day, and a working agent cannot be handed a new one.
-const MAX_TIMEOUT_SECS: u32 = 24 * 3600;
+const LONGEST_SECS: u32 = 24 * 3600;
 
 pub struct Agent {
     pub config: AgentConfig,
@@ -33,8 +32,21 @@ fn check(config: AgentConfig) -> Result<Agent, String> {
         let workspace = config.workspace.display();
         return Err(format!("there is no directory {workspace}: set `workspace` to a git checkout"));
     }
-    if !(1..=MAX_TIMEOUT_SECS).contains(&config.timeout_secs) {
-        return Err(format!("`timeout_secs` must be between 1 and {MAX_TIMEOUT_SECS}"));
+    for (setting, secs) in [
+        ("timeout_secs", config.timeout_secs),
+        ("silence_secs", config.silence_secs),
+        ("approval_secs", config.approval_secs),
+    ] {
+        if !(1..=LONGEST_SECS).contains(&secs) {
+            return Err(format!("`{setting}` must be between 1 and {LONGEST_SECS}"));
+        }
+    }
+    if let Some(command) =
+        config.allowed_commands.iter().find(|it| !approvals::is_listed(it, std::slice::from_ref(it)))
+    {
+        return Err(format!(
+            "`allowed_commands` takes a command's first words, such as `cargo test`, and not `{command}`"
+        ));
     }
     if config.driver != Driver::Claude && !config.allowed_tools.is_empty() {
         return Err("only the `claude` driver enforces `allowed_tools`: remove it".to_owned());

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use agenthub_protocol::Access;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::name::Name;
+use agenthub_protocol::question::Question;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -19,6 +20,9 @@ pub struct Config {
     /// How many runs work at once.
     #[serde(default = "default_slots")]
     pub slots: u32,
+    /// Regular expressions for secrets, besides the built-in ones.
+    #[serde(default)]
+    pub redact: Vec<String>,
     pub agents: BTreeMap<Name, AgentConfig>,
 }
 
@@ -35,6 +39,15 @@ pub struct AgentConfig {
     /// Claude Code permission rules that need no approval, such as `Bash(cargo test:*)`.
     #[serde(default)]
     pub allowed_tools: Vec<String>,
+    /// Commands that need no approval, by their first words, such as `cargo test`.
+    #[serde(default)]
+    pub allowed_commands: Vec<String>,
+    /// How long a question or a request for approval stays open.
+    #[serde(default = "default_approval_secs")]
+    pub approval_secs: u32,
+    /// How long the agent may give no sign of life.
+    #[serde(default = "default_silence_secs")]
+    pub silence_secs: u32,
     /// How long the agent may work on one attempt of a run.
     #[serde(default = "default_timeout_secs")]
     pub timeout_secs: u32,
@@ -71,6 +84,14 @@ fn default_access() -> Access {
     Access::Write
 }
 
+fn default_approval_secs() -> u32 {
+    Question::DEFAULT_TIMEOUT_SECS
+}
+
+fn default_silence_secs() -> u32 {
+    900
+}
+
 fn default_timeout_secs() -> u32 {
     3600
 }
@@ -105,6 +126,9 @@ impl AgentConfig {
             workspace: workspace.into(),
             max_access: default_access(),
             allowed_tools: Vec::new(),
+            allowed_commands: Vec::new(),
+            approval_secs: default_approval_secs(),
+            silence_secs: default_silence_secs(),
             timeout_secs: default_timeout_secs(),
         }
     }

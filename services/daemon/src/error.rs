@@ -21,6 +21,8 @@ pub enum Error {
     NoAgents,
     #[error("agent `{agent}`: {problem}")]
     Agent { agent: Name, problem: String },
+    #[error("check `redact` in the daemon's config")]
+    Redact(#[source] regex::Error),
     #[error("git is not on PATH: install git 2.31 or later")]
     NoGit,
     #[error("there is no home directory for the daemon's state: set `state_dir`")]
@@ -60,7 +62,7 @@ pub(crate) enum Halt {
 impl Halt {
     /// `message` is posted in the thread, so it holds no local path and no output of a program.
     pub fn failed(code: &str, message: impl Into<String>) -> Self {
-        Self::Failed(RunError { code: code.to_owned(), message: message.into() })
+        Self::Failed(RunError { code: code.to_owned(), message: message.into(), retry_after_secs: None })
     }
 
     /// A fault of this machine. The thread learns what could not be done, and the log learns why.

@@ -8,13 +8,18 @@
 //! workspace  the session's worktree and branch
 //! prompt     what the agent is told
 //! drivers    how each kind of agent is spoken to
+//! approvals  what an agent may do without asking, and asking for the rest
+//! relay      a run's way to its thread, through `redact`
+//! watchdog   a run's time limits
 //! process    an agent's process group, which ends with its run or with the daemon
 //! ```
 //!
 //! `docs/daemon.md` is the manual.
 
 mod agent;
+mod approvals;
 mod config;
+mod control;
 mod drivers;
 mod environment;
 mod error;
@@ -22,12 +27,15 @@ mod journal;
 mod link;
 mod process;
 mod prompt;
+mod redact;
+mod relay;
 mod runner;
 mod runs;
 mod state;
 #[cfg(test)]
 mod testing;
 mod text;
+mod watchdog;
 mod workspace;
 
 use std::sync::Arc;
@@ -43,6 +51,7 @@ use crate::environment::Environment;
 pub use crate::error::Error;
 use crate::journal::Journal;
 use crate::link::{Link, Timing};
+use crate::redact::Redactor;
 use crate::runner::Runner;
 use crate::runs::Runs;
 use crate::state::State;
@@ -68,6 +77,10 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     which::which("git").map_err(|_| Error::NoGit)?;
     let state = State::open(config.state_dir, &token).await?;
     let environment = Environment::inherit(std::env::vars_os(), &token, &state.link_own_binary()?)?;
+    let variables = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    let redactor =
+        Redactor::new(&config.redact).map_err(Error::Redact)?.and_secrets(redact::secrets_among(variables));
     let journal = Journal::new(&state);
     let results = journal.load()?;
 
@@ -79,7 +92,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
         timing,
     };
     let slots = Semaphore::new(config.slots as usize);
-    let runner = Arc::new(Runner { hub, agents, state, environment, journal, slots });
+    let runner = Arc::new(Runner { hub, agents, state, environment, redactor, journal, slots });
     let stop = shutdown.child_token();
     let mut runs = Runs::new(runner.clone(), results, stop.clone());
     let serve = async {

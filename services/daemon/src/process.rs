@@ -16,13 +16,14 @@ use futures_util::FutureExt;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 use tracing::warn;
 
 use crate::agent::Agent;
+use crate::control::Control;
 use crate::environment::Environment;
 use crate::error::Halt;
-use crate::runner::Control;
+use crate::relay::Relay;
 use crate::state::{self, Session};
 
 /// Reads the group's id, waits for the end of its input, and gives the group two seconds between
@@ -52,10 +53,11 @@ pub struct Launcher<'a> {
     pub environment: &'a Environment,
     pub session: &'a Session,
     pub dir: &'a Path,
-    pub hub_url: &'a str,
+    pub relay: &'a Relay,
+    /// Where the agent reaches `relay`.
+    pub relay_url: &'a str,
     pub traceparent: Option<&'a str>,
     pub control: &'a Control,
-    pub deadline: Instant,
 }
 
 /// What to do with the program once a driver has nothing more to read from it.
@@ -84,7 +86,12 @@ impl Launcher<'_> {
         let mut tail = Vec::new();
         let work = async {
             let mut talk = pin!(talk(stdin, stdout).fuse());
-            let exit = timeout_at(self.deadline, group.exit(&mut talk));
+            let exit = async {
+                tokio::select! {
+                    status = group.exit(&mut talk) => Ok(status),
+                    halt = self.relay.watchdog.expired() => Err(halt),
+                }
+            };
             let ending = self.control.unless_stopped(exit).await;
             // The pipes stay open, or a program that prints while it cleans up would die of SIGPIPE.
             beside(group.end(), talk).await;
@@ -93,11 +100,9 @@ impl Launcher<'_> {
         let ending = beside(work, keep_tail(stderr, &mut tail)).await;
         match ending? {
             Ok(status) => Ok(Exit { status: status.map_err(cannot_run)?, stderr: tail }),
-            Err(_) => {
+            Err(halt) => {
                 self.keep_diagnostics(Exit { status: None, stderr: tail }, "").await;
-                let secs = self.agent.config.timeout_secs;
-                let message = format!("The agent was stopped after {secs} seconds, its `timeout_secs`.");
-                Err(Halt::failed("timeout", message))
+                Err(halt)
             }
         }
     }
@@ -133,9 +138,10 @@ impl Launcher<'_> {
             .envs(env.iter().copied())
             .current_dir(self.dir)
             .env("PWD", self.dir)
-            .env("AGENTHUB_URL", self.hub_url)
+            .env("AGENTHUB_WORKTREE", &self.session.worktree)
+            .env("AGENTHUB_URL", self.relay_url)
             .envs(self.traceparent.filter(|value| is_traceparent(value)).map(|value| ("TRACEPARENT", value)))
-            .env("AGENTHUB_RUN_TOKEN", self.control.token.borrow().expose())
+            .env("AGENTHUB_RUN_TOKEN", self.relay.token().expose())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

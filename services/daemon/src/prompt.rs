@@ -79,13 +79,7 @@ impl<'a> Prompt<'a> {
     }
 
     fn comments(&self, f: &mut Formatter<'_>, kind: &str, comments: Option<&[Comment]>) -> fmt::Result {
-        comments.unwrap_or_default().iter().try_for_each(|comment| {
-            let mut about = json!({"id": comment.id, "author": comment.author});
-            if !comment.attachments.is_empty() {
-                about["attachments"] = json!(comment.attachments);
-            }
-            self.block(f, kind, &about, &comment.text)
-        })
+        comments.unwrap_or_default().iter().try_for_each(|it| self.block(f, kind, &it.heading(), &it.text))
     }
 }
 

@@ -1,28 +1,34 @@
 //! One attempt of one run, from its assignment to a result on disk.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use agenthub_protocol::credential::Token;
-use agenthub_protocol::frame::{Activity, Assignment, Finish, Outcome};
+use agenthub_protocol::frame::{Assignment, Finish, Outcome};
 use agenthub_protocol::name::Name;
 use agenthub_protocol::{Access, limits};
-use agenthub_sdk::{Hub, RunClient};
+use agenthub_sdk::Hub;
 use futures_util::future::join_all;
-use tokio::sync::{Semaphore, mpsc, watch};
-use tokio::time::{Instant, sleep};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::agent::Agent;
+use crate::approvals::Approvals;
+use crate::control::Control;
 use crate::drivers::{self, Turn};
 use crate::environment::Environment;
 use crate::error::{Halt, chain};
 use crate::journal::{Entry, Journal};
-use crate::process::Launcher;
+use crate::process::{Launcher, beside};
 use crate::prompt::Prompt;
+use crate::redact::Redactor;
+use crate::relay::Relay;
 use crate::state::State;
-use crate::text;
+
 use crate::workspace::{self, Workspace};
 
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
@@ -34,28 +40,10 @@ pub struct Runner {
     pub agents: BTreeMap<Name, Agent>,
     pub state: State,
     pub environment: Environment,
+    pub redactor: Redactor,
     pub journal: Journal,
     /// The hub counts slots too, but the machine's owner has the last word.
     pub slots: Semaphore,
-}
-
-/// How a working attempt and the rest of the daemon reach each other.
-pub struct Control {
-    pub cancel: CancellationToken,
-    pub shutdown: CancellationToken,
-    pub token: watch::Receiver<Token>,
-    pub activities: mpsc::Sender<Activity>,
-}
-
-impl Control {
-    pub async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        tokio::select! {
-            biased;
-            () = self.cancel.cancelled() => Err(Halt::Stopped),
-            () = self.shutdown.cancelled() => Err(Halt::Stopped),
-            output = work => Ok(output),
-        }
-    }
 }
 
 impl Runner {
@@ -67,7 +55,7 @@ impl Runner {
         match self.work(assignment, &control, &mut finish).await {
             Ok(answer) => {
                 info!("completed");
-                finish.text = text::fit(&answer, limits::REPLY_TEXT);
+                finish.text = answer;
             }
             // A service manager signals the agent along with the daemon, which is not the run's fault.
             Err(Halt::Failed(error)) if !control.shutdown.is_cancelled() => {
@@ -93,9 +81,9 @@ impl Runner {
         assignment: Assignment,
         control: &Control,
         finish: &mut Finish,
-    ) -> Result<String, Halt> {
+    ) -> Result<Option<String>, Halt> {
         let agent = self.admit(&assignment)?;
-        let assignment = control.unless_stopped(self.with_text(assignment, control)).await??;
+        let assignment = Arc::new(control.unless_stopped(with_text(assignment, control)).await??);
         let _slot = control.unless_stopped(self.slots.acquire()).await?;
         let session = control
             .unless_stopped(self.state.lock_session(&assignment.session.id))
@@ -105,21 +93,34 @@ impl Runner {
         let checkout =
             workspace.check_out(&agent.config.workspace, &assignment.agent, &assignment.thread).await?;
 
+        let relay =
+            Relay::new(assignment.clone(), control.clone(), &agent.config, self.redactor.and_secrets([]));
+        let cannot_listen = |error| Halt::local("spawn", "listen on a loopback port", &error);
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
+        let relay_url = format!("http://{}", listener.local_addr().map_err(cannot_listen)?);
+        let approvals = Approvals {
+            access: assignment.access.min(agent.config.max_access),
+            allowed_commands: &agent.config.allowed_commands,
+            worktree: &session.worktree,
+            dir: &checkout.dir,
+            relay: &relay,
+        };
         let launcher = Launcher {
             agent,
             environment: &self.environment,
             session: &session,
             dir: &checkout.dir,
-            hub_url: self.hub.url(),
+            relay: &relay,
+            relay_url: &relay_url,
             traceparent: assignment.traceparent.as_deref(),
             control,
-            deadline: Instant::now() + Duration::from_secs(agent.config.timeout_secs.into()),
         };
         let prompt = Prompt::new(&assignment, &checkout);
-        let turn = Turn { assignment: &assignment, prompt, launcher };
-        let answer = drivers::drive(&turn, &mut finish.resume).await;
+        let turn = Turn { assignment: &assignment, prompt, approvals, launcher };
+        let serve = axum::serve(listener, relay.router()).into_future();
+        let answer = beside(drivers::drive(&turn, &mut finish.resume), serve).await;
 
-        match workspace.check_in(&checkout).await {
+        let answer = match workspace.check_in(&checkout).await {
             Ok(branch) => {
                 finish.evidence = branch.map(|branch| [("branch".to_owned(), branch.into())].into());
                 answer
@@ -129,7 +130,8 @@ impl Runner {
                 // The answer is worth having, but may speak of changes that are on no branch yet.
                 answer.map(|answer| format!("{UNCOMMITTED}\n\n{answer}"))
             }
-        }
+        };
+        Ok(relay.outgoing(&answer?, limits::REPLY_TEXT))
     }
 
     fn admit(&self, assignment: &Assignment) -> Result<&Agent, Halt> {
@@ -151,28 +153,6 @@ impl Runner {
         Err(Halt::failed("no_sandbox", message))
     }
 
-    /// Fetches the text that did not fit in the frame, for as long as the hub is away.
-    async fn with_text(&self, assignment: Assignment, control: &Control) -> Result<Assignment, Halt> {
-        if !assignment.more {
-            return Ok(assignment);
-        }
-        loop {
-            let token = control.token.borrow().clone();
-            match RunClient::new(self.hub.clone(), token.clone()).fetch().await {
-                Ok(Assignment { messages, material, title, url, .. }) => {
-                    return Ok(Assignment { messages, material, title, url, more: false, ..assignment });
-                }
-                Err(error) => {
-                    // The pause also lets a `cancel` or a newer token arrive, which explains a refusal.
-                    sleep(FETCH_PAUSE).await;
-                    if !error.is_transient() && token == *control.token.borrow() {
-                        return Err(Halt::local("fetch", "fetch the comments from the hub", &error));
-                    }
-                }
-            }
-        }
-    }
-
     /// Commits what a killed daemon left in its worktrees. A run that was cancelled or expired
     /// meanwhile never comes back to do so.
     pub async fn recover_sessions(&self, stop: &CancellationToken) {
@@ -188,5 +168,27 @@ impl Runner {
             }
         });
         join_all(recoveries).await;
+    }
+}
+
+/// Fetches the text that did not fit in the frame, for as long as the hub is away.
+async fn with_text(assignment: Assignment, control: &Control) -> Result<Assignment, Halt> {
+    if !assignment.more {
+        return Ok(assignment);
+    }
+    loop {
+        let token = control.token.borrow().clone();
+        match control.client().fetch().await {
+            Ok(Assignment { messages, material, title, url, .. }) => {
+                return Ok(Assignment { messages, material, title, url, more: false, ..assignment });
+            }
+            Err(error) => {
+                // The pause also lets a `cancel` or a newer token arrive, which explains a refusal.
+                sleep(FETCH_PAUSE).await;
+                if !error.is_transient() && token == *control.token.borrow() {
+                    return Err(Halt::local("fetch", "fetch the comments from the hub", &error));
+                }
+            }
+        }
     }
 }

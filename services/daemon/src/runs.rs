@@ -16,8 +16,9 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span, warn};
 
+use crate::control::Control;
 use crate::journal::Entry;
-use crate::runner::{Control, Runner};
+use crate::runner::Runner;
 
 /// Activities beyond this many are dropped: progress may be lost.
 const ACTIVITY_QUEUE: usize = 64;
@@ -158,6 +159,7 @@ impl Runs {
         let cancel = CancellationToken::new();
         let (token, current_token) = watch::channel(assignment.token.clone());
         let control = Control {
+            hub: self.runner.hub.clone(),
             cancel: cancel.clone(),
             shutdown: self.shutdown.clone(),
             token: current_token,

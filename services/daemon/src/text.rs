@@ -1,5 +1,7 @@
 //! Makes text fit where it is going.
 
+/// Text is read this far past its limit, so that a secret across the cut is whole when it is redacted.
+pub const CUT_MARGIN: usize = 8 << 10;
 const CUT_MARK: &str = "\n\n[… cut: the rest did not fit]";
 
 /// A program's output as the hub accepts it: no NUL, at most `limit` bytes, and not blank.

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::{AgentSpec, DaemonSpec, PlatformSpec, Settings};
+use agenthub_protocol::problem::Problem;
 use agenthub_protocol::signature::Secret;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,9 @@ pub struct Daemon {
     pub name: Name,
     pub spec: DaemonSpec,
     pub tokens: Rotating<TokenHash>,
+    /// A code that can be traded for a token, and until when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pairing: Option<(TokenHash, Millis)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,6 +86,7 @@ struct Index {
     platform_by_key: HashMap<String, Arc<Platform>>,
     daemon_by_id: HashMap<DaemonId, Arc<Daemon>>,
     daemon_by_token: HashMap<TokenHash, Arc<Daemon>>,
+    daemon_by_code: HashMap<TokenHash, (Arc<Daemon>, Millis)>,
     daemons_by_agent: HashMap<Name, Vec<DaemonId>>,
 }
 
@@ -148,6 +153,11 @@ impl Catalog {
         self.index().daemon_by_token.get(hash).filter(|daemon| daemon.tokens.accepts(hash, now))
     }
 
+    pub fn daemon_by_code(&self, code: &TokenHash, now: Millis) -> Result<&Arc<Daemon>, Problem> {
+        let live = self.index().daemon_by_code.get(code).filter(|(_, until)| now < *until);
+        live.map(|(daemon, _)| daemon).ok_or_else(|| Problem::unauthorized("pairing code"))
+    }
+
     /// The daemons that may serve an agent, connected or not.
     pub fn daemons_for(&self, agent: &Name) -> &[DaemonId] {
         self.index().daemons_by_agent.get(agent).map_or(&[], Vec::as_slice)
@@ -165,6 +175,9 @@ impl Catalog {
             for daemon in self.daemons.values() {
                 index.daemon_by_id.insert(daemon.id, daemon.clone());
                 index.daemon_by_token.extend(daemon.tokens.all().map(|hash| (hash.clone(), daemon.clone())));
+                index
+                    .daemon_by_code
+                    .extend(daemon.pairing.clone().map(|(code, until)| (code, (daemon.clone(), until))));
                 for agent in &daemon.spec.agents {
                     index.daemons_by_agent.entry(agent.clone()).or_default().push(daemon.id);
                 }

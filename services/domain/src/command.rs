@@ -9,13 +9,14 @@ use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello, Run
 use agenthub_protocol::id::{DeliveryId, RunId};
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{self, AgentSpec, DaemonSpec, PlatformSpec, Rotation, SettingsPatch};
+use agenthub_protocol::question::{Question, QuestionStatus};
 use agenthub_protocol::{json, limits};
 use serde::Serialize;
 
 use crate::catalog::{DaemonId, PlatformId};
 use crate::credential::TokenHash;
 use crate::keys::{Keys, TextHash};
-use crate::mention::Mentions;
+use crate::mention::{Addressing, Invocation, Mentions};
 use crate::record::{Input, Socket};
 use crate::retry::Failure;
 use crate::time::Millis;
@@ -24,7 +25,9 @@ use crate::time::Millis;
 pub enum Command {
     Event(Box<Notification>),
     Act { token: Token, action: Action, idempotency_key: Option<Key> },
+    Ask { token: Token, key: Key, question: Question },
     FetchRun { token: Token },
+    Pair { code: TokenHash },
     Daemon { socket: Socket, report: DaemonReport },
     Delivered { platform: PlatformId, delivery: DeliveryId, lease: u32, result: Result<(), Failure> },
     Owner { token: TokenHash, change: Box<Change> },
@@ -48,7 +51,7 @@ pub enum DaemonReport {
 impl DaemonReport {
     /// A result within the limits, whatever the frame held.
     pub fn finish(mut finish: Finish) -> Self {
-        if let Some(RunError { code, message }) = &mut finish.error {
+        if let Some(RunError { code, message, .. }) = &mut finish.error {
             (*code, *message) = (format!("{code:.100}"), format!("{message:.2000}"));
         }
         Self::Finish(as_failure_if_invalid(&finish).unwrap_or(finish))
@@ -92,6 +95,7 @@ pub enum Change {
     DeletePlatform(Name),
     PutDaemon(Name, DaemonSpec),
     RotateDaemon(Name, Rotation),
+    PairDaemon(Name),
     DeleteDaemon(Name),
     PutAgent(Name, AgentSpec),
     DeleteAgent(Name),
@@ -118,9 +122,11 @@ pub enum Answer {
         events_per_second: Option<u32>,
     },
     Action(ActionAccepted),
+    Question(QuestionStatus),
     Assignment(Box<Assignment>),
     Platform(Box<owner::Platform>),
     Daemon(owner::Daemon),
+    PairingCode(owner::PairingCode),
     Agent(owner::Agent),
     Settings(owner::Settings),
     OwnerToken(owner::OwnerToken),
@@ -138,6 +144,7 @@ pub struct Notification {
     pub thread: Key,
     pub channel: Option<Key>,
     pub addressees: Addressees,
+    pub commands: Vec<Invocation>,
     pub marked_as_echo: bool,
     pub text_hash: TextHash,
     pub input: Arc<Input>,
@@ -156,10 +163,11 @@ pub enum Addressees {
 impl Notification {
     pub fn new(event: Event, key_id: String, webhook_id: Key, keys: &Keys) -> Self {
         let name = |text: &String| text.trim_start_matches('@').parse().ok();
+        let Addressing { mentions, commands } = Addressing::in_markdown(&event.text);
         let addressees = match (event.direct.as_ref().filter(|agent| !agent.is_empty()), &event.mentions) {
             (Some(agent), _) => Addressees::Direct(name(agent)),
             (None, Some(listed)) => Addressees::Listed(listed.iter().filter_map(name).collect()),
-            (None, None) => Addressees::Mentioned(Mentions::in_markdown(&event.text)),
+            (None, None) => Addressees::Mentioned(mentions),
         };
         let text_hash = keys.hash_text(&event.text);
         let message =
@@ -172,6 +180,7 @@ impl Notification {
             thread: event.thread,
             channel: event.channel,
             addressees,
+            commands,
             marked_as_echo: event.delivery.is_some_and(|id| id.parse::<DeliveryId>().is_ok()),
             text_hash,
             input_bytes: json::encode(&input).len(),
@@ -185,7 +194,12 @@ impl Command {
     /// Whether an instance can send it at will, and will send it again or can do without it.
     pub fn may_be_refused(&self) -> bool {
         match self {
-            Self::Event(_) | Self::Act { .. } | Self::FetchRun { .. } | Self::Owner { .. } => true,
+            Self::Event(_)
+            | Self::Act { .. }
+            | Self::Ask { .. }
+            | Self::FetchRun { .. }
+            | Self::Pair { .. }
+            | Self::Owner { .. } => true,
             Self::Daemon { report, .. } => {
                 matches!(report, DaemonReport::Finish(_) | DaemonReport::Activity(_))
             }
@@ -201,6 +215,7 @@ impl Command {
             | Self::Daemon { report: DaemonReport::Finish(Finish { text: Some(text), .. }), .. } => {
                 text.len()
             }
+            Self::Act { action: Action::Attachment(file), .. } => file.data.0.len(),
             Self::Daemon { report: DaemonReport::Hello { hello, .. }, .. } => {
                 100 * (hello.running.len() + hello.agents.len())
             }

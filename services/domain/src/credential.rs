@@ -3,6 +3,8 @@
 use agenthub_protocol::credential::{Token, TokenKind};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use rand::Rng;
+use rand::seq::IndexedRandom;
 use ring::digest;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +17,17 @@ pub fn new_token(kind: TokenKind, random: [u8; 32]) -> Token {
     Token::new(&format!("{}{}", kind.prefix(), BASE64_URL_SAFE_NO_PAD.encode(random)))
 }
 
+/// A code for people to type, without the characters that look alike.
+pub fn new_code(rng: &mut impl Rng, length: usize) -> String {
+    b"23456789ABCDEFGHJKMNPQRSTVWXYZ"
+        .choose_iter(rng)
+        .into_iter()
+        .flatten()
+        .take(length)
+        .map(|c| char::from(*c))
+        .collect()
+}
+
 /// All that is stored of a token. Tokens have 256 random bits, so a fast hash is enough.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TokenHash(String);
@@ -22,6 +35,11 @@ pub struct TokenHash(String);
 impl TokenHash {
     pub fn of(token: &Token) -> Self {
         Self(hex::encode(digest::digest(&digest::SHA256, token.expose().as_bytes())))
+    }
+
+    /// Of a code, however it was typed.
+    pub fn of_code(code: &Token) -> Self {
+        Self::of(&Token::new(&code.expose().replace(['-', ' '], "").to_ascii_uppercase()))
     }
 }
 

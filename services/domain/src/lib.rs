@@ -3,6 +3,7 @@
 //! Start at [`rules::decide`]. It turns [`command::Command`]s and the [`rows::Rows`] of one instance
 //! into changed rows, ledger entries and [`effect::Effect`]s for the hub to carry out.
 
+mod addressed;
 pub mod budget;
 pub mod catalog;
 pub mod command;

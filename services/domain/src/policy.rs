@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use agenthub_protocol::Access;
 use agenthub_protocol::event::Author;
 use agenthub_protocol::name::{Name, fold};
-use agenthub_protocol::owner::{AgentPattern, AgentSpec, PlatformSpec, Visibility};
+use agenthub_protocol::owner::{AgentPattern, AgentSpec, Approvers, PlatformSpec, Visibility};
 
 pub fn reaches(platform: &PlatformSpec, agent: &Name) -> bool {
     platform.agents.contains(&AgentPattern::All)
@@ -26,6 +26,13 @@ pub fn access(platform: &PlatformSpec, agent: &AgentSpec, author: &Author) -> Ac
             .unwrap_or_else(|| by_default(platform.visibility, role.as_deref()))
     };
     [listed(&agent.users, &agent.roles), agent.max_access].into_iter().flatten().fold(granted, Access::min)
+}
+
+pub fn may_approve(platform: &PlatformSpec, author: &Author) -> bool {
+    let Approvers { roles, users } = &platform.approvers;
+    !author.bot
+        && (users.contains(&author.id)
+            || author.role.as_deref().is_some_and(|role| roles.contains(&fold(role))))
 }
 
 fn by_default(visibility: Visibility, role: Option<&str>) -> Access {

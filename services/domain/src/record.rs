@@ -6,20 +6,22 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use agenthub_protocol::Access;
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::callback::Evidence;
 use agenthub_protocol::event::{Accepted, Author, Comment};
-use agenthub_protocol::frame::Attempt;
+use agenthub_protocol::frame::{Attempt, TokenUsage};
 use agenthub_protocol::id::{DeliveryId, RunId, SessionId};
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::RunState;
+use agenthub_protocol::question::{QuestionKind, QuestionState};
 use serde::{Deserialize, Serialize};
 
 use crate::budget::WakeBudget;
-use crate::catalog::{DaemonId, PlatformId};
+use crate::catalog::{Agent, DaemonId, Platform, PlatformId};
 use crate::credential::TokenHash;
 use crate::keys::TextHash;
 use crate::time::Millis;
@@ -38,6 +40,15 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn new(platform: &Platform, agent: &Agent, thread: &Key) -> Self {
+        Self {
+            platform: platform.id,
+            platform_name: platform.name.clone(),
+            thread: thread.clone(),
+            agent: agent.name.clone(),
+        }
+    }
+
     pub fn thread_key(&self) -> ThreadKey {
         ThreadKey { platform: self.platform, thread: self.thread.clone() }
     }
@@ -54,6 +65,9 @@ pub struct Thread {
     pub wakes: WakeBudget,
     /// Callbacks in the order they must arrive. Only the first is ever being sent.
     pub outbox: VecDeque<DeliveryId>,
+    /// The runs that may be waiting for a person here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub asking: Vec<RunId>,
 }
 
 /// Keys begin with the thread where they can, which keeps a thread's receipts on one page.
@@ -145,6 +159,13 @@ pub struct Run {
     pub actions: u32,
     /// What the agent has said so far, so that nothing is repeated.
     pub replies: Vec<SentReply>,
+    /// What its latest attempt has asked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Asked>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parked: Option<Parked>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<TokenUsage>,
     pub told_offline: bool,
     pub reason: Option<String>,
     pub evidence: Option<Evidence>,
@@ -157,6 +178,28 @@ pub struct Run {
     /// The trace of its first event, which its offer and its callbacks continue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Arc<str>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Asked {
+    /// The asker's name for it.
+    pub key: Key,
+    /// What an approver types.
+    pub code: String,
+    pub kind: QuestionKind,
+    pub state: QuestionState,
+    pub at: Millis,
+    pub closes_at: Millis,
+    pub by: Option<Author>,
+    /// The run's inputs that answer it.
+    pub answer: Range<u32>,
+}
+
+/// A run that failed for a passing reason gets no slot for a while.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Parked {
+    pub until: Millis,
+    pub times: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -216,6 +259,30 @@ impl Run {
     /// The latest attempt, or attempt 0 if it was never offered.
     pub fn attempt(&self) -> Attempt {
         Attempt { run: self.id.clone(), attempt: self.lease.as_ref().map_or(0, |lease| lease.attempt) }
+    }
+
+    /// Whether an agent is at work on it, if only waiting for an answer.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.state, RunState::Running | RunState::Waiting)
+    }
+
+    /// Whether this author's words instruct the agent. Anyone else's are material.
+    pub fn obeys(&self, author: &Author) -> bool {
+        self.wakers.iter().any(|waker| waker.is(author) && !waker.demoted)
+    }
+
+    pub fn add_waker(&mut self, author: &Author, demoted: bool) {
+        if !self.wakers.iter().any(|waker| waker.is(author)) {
+            self.wakers.push(Waker { author: Author { name: None, ..author.clone() }, demoted });
+        }
+    }
+
+    pub fn open_questions(&self) -> impl Iterator<Item = &Asked> {
+        self.questions.iter().filter(|asked| asked.state == QuestionState::Open)
+    }
+
+    pub fn parked_until(&self, now: Millis) -> Option<Millis> {
+        self.parked.map(|parked| parked.until).filter(|until| now < *until)
     }
 
     pub fn stage(&self) -> Option<Stage> {

@@ -40,6 +40,7 @@ pub fn run(run: &Run) -> owner::Run {
         daemon: run.lease.as_ref().map(|lease| lease.daemon_name.clone()),
         reason: run.reason.clone(),
         evidence: run.evidence.clone(),
+        usage: run.usage,
         created_at: run.created_at.into(),
         started_at: run.lease.as_ref().map(|lease| lease.at.into()),
         ended_at: run.ended_at.map(Into::into),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agenthub_domain::command::{Answer, Command, DaemonReport};
+use agenthub_domain::command::{Answer, Command, DaemonReport, Timer};
 use agenthub_domain::effect::{Effect, Push};
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::{self, Outcome, World};
@@ -256,7 +256,9 @@ impl Committer {
                     Push::Close { code: TRY_AGAIN, reason, after: Duration::ZERO },
                 );
             }
-            Command::Daemon { report: DaemonReport::Disconnected(None), .. } | Command::Delivered { .. } => {
+            Command::Daemon { report: DaemonReport::Disconnected(None), .. }
+            | Command::Delivered { .. }
+            | Command::Timer(Timer::FillSlots(_)) => {
                 if self.retries.is_empty() {
                     self.retry_at = Instant::now() + RETRY_AFTER;
                 }

@@ -3,8 +3,9 @@
 use agenthub_protocol::action::{Action, ActionAccepted, IDEMPOTENCY_HEADER};
 use agenthub_protocol::frame::Assignment;
 use agenthub_protocol::problem::Problem;
-use agenthub_rpc::call::{Act, FetchRun, Request};
-use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
+use agenthub_protocol::question::{Question, QuestionStatus};
+use agenthub_rpc::call::{Act, Ask, FetchRun, Request};
+use agenthub_web::{Addressed, Bearer, Path, RawBody, Refusal};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
@@ -46,4 +47,22 @@ pub(crate) async fn act(
         Act { instance_name: name.to_string(), token: token.expose().to_owned(), idempotency_key, json };
     let answer = ingress.hub.call(name.as_str(), Request::Act(act)).await?;
     Ok(agenthub_web::json(StatusCode::ACCEPTED, answer.json))
+}
+
+/// Ask for an approval or an answer in the run's thread, or see what became of the question
+#[utoipa::path(
+    put, path = "/v1/run/questions/{key}", tag = "agent", security(("run" = [])), request_body = Question,
+    params(("key" = String, Path, description = "The asker's own name for the question. Only the first call with it asks.")),
+    responses((status = 200, description = "OK", body = QuestionStatus)),
+)]
+pub(crate) async fn ask(
+    State(ingress): State<Ingress>,
+    Addressed(name): Addressed,
+    Bearer(token): Bearer,
+    Path(key): Path,
+    RawBody(json): RawBody,
+) -> Result<Response, Refusal> {
+    let ask = Ask { instance_name: name.to_string(), token: token.expose().to_owned(), key, json };
+    let answer = ingress.hub.call(name.as_str(), Request::Ask(ask)).await?;
+    Ok(agenthub_web::json(StatusCode::OK, answer.json))
 }

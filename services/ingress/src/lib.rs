@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 
 use crate::calls::Calls;
 
-const FEATURES: [&str; 4] = ["events", "daemon", "actions", "owner"];
+const FEATURES: [&str; 7] = ["events", "daemon", "actions", "owner", "questions", "attachments", "pairing"];
 const CACHED_SECRETS: usize = 50_000;
 
 #[derive(Clone)]
@@ -54,6 +54,7 @@ fn routes() -> OpenApiRouter<Ingress> {
         .routes(routes!(events::send_event))
         .routes(routes!(agent::fetch_run))
         .routes(routes!(agent::act))
+        .routes(routes!(agent::ask))
 }
 
 /// The protocol version and the features of this hub

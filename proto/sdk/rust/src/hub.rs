@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use agenthub_protocol::Discovery;
+use agenthub_protocol::credential::Token;
+use agenthub_protocol::owner::{Daemon, Pairing};
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
@@ -52,6 +54,11 @@ impl Hub {
 
     pub async fn discover(&self) -> Result<Discovery, Error> {
         send(self.request(Method::GET, &[])).await
+    }
+
+    /// Trades a one-time code for its daemon and a new token, which revokes the daemon's older ones.
+    pub async fn pair(&self, code: Token) -> Result<Daemon, Error> {
+        send(self.request(Method::POST, &["pair"]).json(&Pairing { code })).await
     }
 
     /// The URL of `/v1/<segments…>`, each segment escaped.

@@ -23,4 +23,4 @@ pub use hub::{Hub, install_crypto_provider};
 pub use owner::Owner;
 pub use platform::Platform;
 pub use provider::Provider;
-pub use run::RunClient;
+pub use run::{RunClient, await_answer};

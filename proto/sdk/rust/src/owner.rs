@@ -4,7 +4,7 @@ use agenthub_protocol::ledger::LedgerEntry;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::{
     Agent, AgentSpec, Daemon, DaemonSpec, Delivery, DeliveryQuery, LedgerQuery, NameQuery, OwnerToken, Page,
-    Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch,
+    PairingCode, Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch,
 };
 use http::Method;
 use reqwest::RequestBuilder;
@@ -68,6 +68,11 @@ impl Owner {
 
     pub async fn rotate_daemon(&self, name: &Name, rotation: &Rotation) -> Result<Daemon, Error> {
         send(self.request(Method::POST, &["daemons", name.as_str(), "rotate"]).json(rotation)).await
+    }
+
+    /// A code for [`Hub::pair`]. It replaces any earlier one.
+    pub async fn pairing_code(&self, name: &Name) -> Result<PairingCode, Error> {
+        send(self.request(Method::POST, &["daemons", name.as_str(), "pair"])).await
     }
 
     pub async fn delete_daemon(&self, name: &Name) -> Result<(), Error> {

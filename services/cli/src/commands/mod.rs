@@ -1,5 +1,4 @@
 //! The commands that need no owner token. Each file has its arguments and what it does with them.
 
-pub mod act;
 pub mod daemon;
 pub mod serve;

@@ -8,7 +8,7 @@ use strum::VariantNames;
 
 use super::connection::Connection;
 use super::listing::{Paging, Record, ensure_new, joined, or_list, removed, rules, show};
-use super::options::{ACCESS_LEVELS, Rules, one_of};
+use crate::options::{ACCESS_LEVELS, Rules, one_of};
 use crate::output::Format;
 
 #[derive(clap::Subcommand)]

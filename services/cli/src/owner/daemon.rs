@@ -11,8 +11,8 @@ use toml::{Table, toml};
 
 use super::connection::Connection;
 use super::listing::{Paging, Record, ensure_new, joined, local_time, or_list, removed, show};
-use super::options::Overlap;
 use crate::files;
+use crate::options::Overlap;
 use crate::output::{Format, remark};
 
 #[derive(clap::Subcommand)]

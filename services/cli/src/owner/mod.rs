@@ -7,7 +7,6 @@ mod deliveries;
 mod ledger;
 pub mod listing;
 mod login;
-pub mod options;
 mod platform;
 mod runs;
 mod settings;

@@ -1,15 +1,15 @@
 //! `agenthub platform`.
 
 use agenthub_protocol::action::ActionType;
-use agenthub_protocol::name::Name;
-use agenthub_protocol::owner::{AgentPattern, NameQuery, Platform, PlatformSpec, Visibility};
+use agenthub_protocol::name::{Key, Name};
+use agenthub_protocol::owner::{AgentPattern, Approvers, NameQuery, Platform, PlatformSpec, Visibility};
 use anyhow::{Context, Result};
 use strum::VariantNames;
 use url::Url;
 
 use super::connection::Connection;
 use super::listing::{Paging, Record, ensure_new, joined, or_list, removed, rules, show};
-use super::options::{Overlap, Rules, one_of};
+use crate::options::{Overlap, Rules, one_of};
 use crate::output::{Format, remark};
 
 #[derive(clap::Subcommand)]
@@ -57,8 +57,14 @@ pub struct Fields {
     agents: Option<Vec<AgentPattern>>,
     /// All the callbacks that it receives; a new platform gets only replies
     #[arg(long = "action", visible_alias = "actions", value_name = "TYPE,…", value_delimiter = ',')]
-    #[arg(value_parser = one_of::<ActionType>(&["reply", "status", "activity"]))]
+    #[arg(value_parser = one_of::<ActionType>(ActionType::VARIANTS))]
     actions: Option<Vec<ActionType>>,
+    /// All the roles that may approve what an agent asks to do; a new platform has owner and admin
+    #[arg(long = "approver-role", value_name = "ROLE,…", value_delimiter = ',', num_args = 0..=1)]
+    approver_roles: Option<Vec<String>>,
+    /// All the author ids that may approve, whatever their role
+    #[arg(long = "approver-user", value_name = "ID,…", value_delimiter = ',', num_args = 0..=1)]
+    approver_users: Option<Vec<Key>>,
     #[command(flatten)]
     rules: Rules,
 }
@@ -74,12 +80,18 @@ impl Fields {
                 actions: [ActionType::Reply].into(),
                 roles: [].into(),
                 users: [].into(),
+                approvers: Approvers::default(),
             },
         };
         spec.callback = self.callback.unwrap_or(spec.callback);
         spec.visibility = self.visibility.unwrap_or(spec.visibility);
         spec.agents = self.agents.map_or(spec.agents, FromIterator::from_iter);
         spec.actions = self.actions.map_or(spec.actions, FromIterator::from_iter);
+        let Approvers { roles, users } = spec.approvers;
+        spec.approvers = Approvers {
+            roles: self.approver_roles.map_or(roles, FromIterator::from_iter),
+            users: self.approver_users.map_or(users, FromIterator::from_iter),
+        };
         self.rules.apply(&mut spec.roles, &mut spec.users);
         Some(spec)
     }
@@ -89,7 +101,14 @@ pub async fn run(verb: Verb, hub: &Connection, format: Format) -> Result<()> {
     let owner = &hub.owner;
     let put = async |name: &Name, fields: Fields, old| {
         let spec = fields.over(old).context("a new platform needs `--callback` and `--visibility`")?;
-        show(&owner.put_platform(name, &spec).await?, format)
+        show(&owner.put_platform(name, &spec).await?, format)?;
+        if spec.visibility == Visibility::Public {
+            remark(
+                "\nRuns from a public platform are read-only and sandboxed. For those, the daemon needs an API key \
+                 for the agent's model, and never uses a subscription login. `agenthub doctor` checks this.",
+            );
+        }
+        anyhow::Ok(())
     };
     match verb {
         Verb::Add { name, fields } => {
@@ -138,6 +157,8 @@ impl Record for Platform {
             ("actions", joined(&self.spec.actions)),
             ("roles", rules(&self.spec.roles)),
             ("users", rules(&self.spec.users)),
+            ("approver roles", joined(&self.spec.approvers.roles)),
+            ("approver users", joined(&self.spec.approvers.users)),
             ("key", self.key.clone()),
             ("secret", joined(self.secret.as_ref().map(|secret| secret.expose()))),
         ]

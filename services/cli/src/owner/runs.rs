@@ -9,7 +9,7 @@ use strum::VariantNames;
 
 use super::connection::Connection;
 use super::listing::{ListByDefault, Paging, Record, joined, local_time, or_list, show};
-use super::options::one_of;
+use crate::options::one_of;
 use crate::output::Format;
 
 pub type Args = ListByDefault<Verb, Filter>;
@@ -75,6 +75,15 @@ impl Record for Run {
             ("attempt", self.attempt.to_string()),
             ("messages", self.messages.to_string()),
             ("evidence", joined(self.evidence.as_ref().map(json::encode))),
+            (
+                "tokens",
+                joined(self.usage.map(|it| {
+                    format!(
+                        "{} in ({} cached), {} out",
+                        it.input_tokens, it.cached_input_tokens, it.output_tokens
+                    )
+                })),
+            ),
             ("created", local_time(self.created_at)),
             ("started", local_time(self.started_at)),
             ("ended", local_time(self.ended_at)),

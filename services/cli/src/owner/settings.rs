@@ -4,7 +4,7 @@ use agenthub_protocol::owner::SettingsPatch;
 use anyhow::Result;
 
 use super::connection::Connection;
-use super::options::{duration, seconds};
+use crate::options::{duration, seconds};
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]

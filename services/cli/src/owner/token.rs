@@ -4,7 +4,7 @@ use agenthub_protocol::credential::Token;
 use anyhow::Result;
 
 use super::connection::{Connection, Credentials, Keeper, refuse_inside_a_run};
-use super::options::Overlap;
+use crate::options::Overlap;
 use crate::output::{Format, remark};
 
 #[derive(clap::Subcommand)]

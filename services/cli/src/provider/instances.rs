@@ -7,9 +7,9 @@ use agenthub_sdk::Provider;
 use anyhow::Result;
 use strum::VariantNames;
 
+use crate::options::one_of;
 use crate::output::{Format, remark};
 use crate::owner::listing::{Paging, Record, joined, local_time, or_list, show};
-use crate::owner::options::one_of;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {

@@ -5,7 +5,7 @@ use std::io;
 
 use anyhow::Result;
 
-use crate::commands::act::run_client;
+use crate::agent::run_client;
 use crate::output;
 
 pub const SUBCOMMAND: &str = "echo-agent";

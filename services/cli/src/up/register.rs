@@ -7,7 +7,9 @@ use std::path::Path;
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::name::Name;
-use agenthub_protocol::owner::{AgentPattern, DaemonSpec, DeliveryQuery, PlatformSpec, Rotation, Visibility};
+use agenthub_protocol::owner::{
+    AgentPattern, Approvers, DaemonSpec, DeliveryQuery, PlatformSpec, Rotation, Visibility,
+};
 use agenthub_protocol::problem::Code;
 use agenthub_protocol::signature::Secret;
 use agenthub_sdk::{DaemonSocket, Error, Hub, Owner};
@@ -31,6 +33,7 @@ pub fn platform_spec(callback: Url, agents: &Agents) -> PlatformSpec {
         actions: [ActionType::Reply, ActionType::Status, ActionType::Activity].into(),
         roles: [].into(),
         users: [].into(),
+        approvers: Approvers::default(),
     }
 }
 

@@ -7,6 +7,7 @@ use tokio::process::{ChildStdin, ChildStdout};
 use super::Turn;
 use crate::error::Halt;
 use crate::process::Then;
+use crate::text;
 
 pub async fn drive(turn: &Turn<'_>) -> Result<String, Halt> {
     let prompt = turn.prompt.to_string();
@@ -23,8 +24,7 @@ pub async fn drive(turn: &Turn<'_>) -> Result<String, Halt> {
 async fn talk(mut stdin: ChildStdin, mut stdout: ChildStdout, prompt: &str, reply: &mut Vec<u8>) -> Then {
     let write = async move { stdin.write_all(prompt.as_bytes()).await };
     let read = async {
-        // One byte past the limit is enough to know that the reply must be cut.
-        (&mut stdout).take(limits::REPLY_TEXT as u64 + 1).read_to_end(reply).await?;
+        (&mut stdout).take((limits::REPLY_TEXT + text::CUT_MARGIN) as u64).read_to_end(reply).await?;
         io::copy(&mut stdout, &mut io::sink()).await
     };
     // A program need not read its prompt, so a broken pipe is no failure.

@@ -3,19 +3,20 @@
 mod claude;
 mod command;
 
-use agenthub_protocol::action::{ActionType, ActivityKind};
-use agenthub_protocol::frame::{Activity, Assignment};
-use agenthub_protocol::limits;
+use agenthub_protocol::action::ActivityKind;
+use agenthub_protocol::frame::Assignment;
 
+use crate::Driver;
+use crate::approvals::Approvals;
 use crate::error::Halt;
 use crate::process::Launcher;
-use crate::prompt::{self, Prompt};
-use crate::{Driver, text};
+use crate::prompt::Prompt;
 
 /// One prompt for one agent.
 pub struct Turn<'a> {
     pub assignment: &'a Assignment,
     pub prompt: Prompt<'a>,
+    pub approvals: Approvals<'a>,
     pub launcher: Launcher<'a>,
 }
 
@@ -28,15 +29,8 @@ pub async fn drive(turn: &Turn<'_>, resume: &mut Option<String>) -> Result<Strin
 }
 
 impl Turn<'_> {
-    /// Shows progress, if the platform wants it and the link has room for it.
     fn report(&self, kind: ActivityKind, text: &str) {
-        if !prompt::declares(self.assignment, ActionType::Activity) {
-            return;
-        }
         let worktree = format!("{}/", self.launcher.session.worktree.display());
-        if let Some(text) = text::fit(&text.replace(&worktree, ""), limits::ACTIVITY_TEXT) {
-            let (run, attempt) = (self.assignment.run.clone(), self.assignment.attempt);
-            let _ = self.launcher.control.activities.try_send(Activity { run, attempt, kind, text });
-        }
+        self.launcher.relay.report(kind, &text.replace(&worktree, ""));
     }
 }

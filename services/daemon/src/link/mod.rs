@@ -113,7 +113,7 @@ impl Link {
             socket.send(&DaemonFrame::Hello(hello)).await?;
             loop {
                 match receive(&mut socket).await? {
-                    Some(HubFrame::Welcome { agents }) => return Ok::<_, SdkError>((socket, agents)),
+                    Some(HubFrame::Welcome { agents, .. }) => return Ok::<_, SdkError>((socket, agents)),
                     Some(frame) => runs.handle(frame),
                     None => {}
                 }

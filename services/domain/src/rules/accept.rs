@@ -1,28 +1,29 @@
 //! An event arrives: dedupe, recognise an echo, then wake each agent that it addresses.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use agenthub_protocol::Access;
-use agenthub_protocol::event::{Accepted, Author, Wake, WakeOutcome};
+use agenthub_protocol::event::{Accepted, Wake, WakeOutcome};
 use agenthub_protocol::id::{EventId, RunId, SessionId};
 use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::name::Key;
 use agenthub_protocol::owner::{RunState, Scope};
 use agenthub_protocol::problem::Problem;
 
 use super::Pass;
 use super::notice::Notice;
 use super::outbox::Origin;
+use crate::addressed::Addressed;
 use crate::budget::Spend;
 use crate::catalog::{Agent, Platform};
 use crate::command::{Addressees, Notification};
 use crate::policy;
 use crate::record::{
-    InputKey, Place, Receipt, ReceiptKey, Run, Seen, Session, SessionKey, Thread, ThreadKey, Waker,
+    Input, InputKey, Place, Receipt, ReceiptKey, Run, Seen, Session, SessionKey, Thread, ThreadKey,
 };
 
 /// Past this a comment starts a run of its own, which bounds what a daemon has to fetch.
-const MAX_MERGED_BYTES: usize = 2 << 20;
+pub(super) const MAX_RUN_BYTES: usize = 2 << 20;
 
 impl Pass<'_> {
     pub(super) fn accept(&mut self, event: &Notification) -> Result<Accepted, Problem> {
@@ -43,7 +44,8 @@ impl Pass<'_> {
 
         let echo = ReceiptKey::echo(&thread, &event.text_hash);
         let is_echo = self.expected_echoes(&echo) > 0 || event.marked_as_echo;
-        let agents = if is_echo { Vec::new() } else { self.addressed(platform, &event.addressees) };
+        let Addressed { woken: agents, commanded } =
+            if is_echo { Addressed::default() } else { Addressed::by(event, platform, &catalog) };
         let sessions: Vec<_> = agents.iter().map(|agent| session_key(platform, agent, event)).collect();
         let woken = || sessions.iter().filter(|session| session.access != Access::None);
         let new_runs = woken().filter(|session| self.run_to_join(session, event).is_none()).count();
@@ -62,11 +64,13 @@ impl Pass<'_> {
             ..Decision::default()
         };
 
-        let wakes: Vec<_> = agents
-            .iter()
-            .zip(&sessions)
-            .map(|(agent, session)| self.wake(platform, agent, session, event, about.clone()))
-            .collect();
+        let mut wakes = Vec::new();
+        for (agent, session) in agents.iter().zip(&sessions) {
+            wakes.push(self.wake(platform, agent, session, event, about.clone()));
+        }
+        for (agent, command) in commanded {
+            wakes.push(self.obey(platform, agent, command, event, about.clone()));
+        }
         if wakes.is_empty() {
             let reason = if is_echo { "echo" } else { "no_mention" };
             self.record("event.ignored", Decision { reason: Some(reason.to_owned()), ..about });
@@ -77,20 +81,6 @@ impl Pass<'_> {
         Ok(accepted)
     }
 
-    fn addressed(&self, platform: &Platform, addressees: &Addressees) -> Vec<Arc<Agent>> {
-        let agents = self.catalog.agents();
-        let names = match addressees {
-            Addressees::Direct(name) => name.iter().cloned().collect(),
-            Addressees::Listed(names) => names.clone(),
-            // All of the instance's names count here, so that a mention of an agent that this
-            // platform cannot reach is not read as a shorter name that it can.
-            Addressees::Mentioned(mentions) => mentions.agents(|name| Some(agents.get(name)?.name.clone())),
-        };
-        let mut seen = HashSet::new();
-        let reached = names.iter().filter(|name| policy::reaches(&platform.spec, name) && seen.insert(*name));
-        reached.filter_map(|name| agents.get(name).cloned()).collect()
-    }
-
     fn wake(
         &mut self,
         platform: &Platform,
@@ -99,12 +89,7 @@ impl Pass<'_> {
         event: &Notification,
         about: Decision,
     ) -> Wake {
-        let place = Place {
-            platform: platform.id,
-            platform_name: platform.name.clone(),
-            thread: event.thread.clone(),
-            agent: agent.name.clone(),
-        };
+        let place = Place::new(platform, agent, &event.thread);
         let access = session.access;
         let mut about = Decision { agent: Some(agent.name.clone()), access: Some(access), ..about };
         let refusal = if access == Access::None {
@@ -113,13 +98,8 @@ impl Pass<'_> {
             let thread = self.rows.threads.get_or_put(&place.thread_key(), Thread::default);
             let spend = thread.wakes.spend(self.catalog.settings().thread_wakes_per_hour, self.now);
             if spend == Spend::JustExhausted {
-                let origin = Origin {
-                    place: &place,
-                    run: None,
-                    in_reply_to: about.comment.as_ref(),
-                    trace: event.trace.as_ref(),
-                };
-                about.delivery = self.post_notice(origin, &Notice::WakeBudget, None);
+                about.delivery =
+                    self.post_notice(Origin::answering(&place, event), &Notice::WakeBudget, None);
             }
             (spend != Spend::Granted).then_some("wake_budget")
         };
@@ -131,7 +111,10 @@ impl Pass<'_> {
                 Some(run) => (WakeOutcome::Merged, run.clone()),
                 None => (WakeOutcome::Queued, self.new_run(place, agent, session, event)),
             };
-            self.add_input(&mut run, event);
+            let comment = &event.input.message;
+            self.add_inputs(&mut run, [event.input.clone()], event.input_bytes);
+            run.add_waker(&comment.author, false);
+            (run.in_reply_to, run.active_at) = (comment.id.clone(), self.now);
             let id = run.id.clone();
             self.save_run(run);
             (outcome, Some(id))
@@ -144,11 +127,15 @@ impl Pass<'_> {
         Wake { agent: agent.name.clone(), outcome, run, reason }
     }
 
-    /// The session's last run of this thread, if no daemon has ever seen it.
     fn run_to_join(&self, session: &SessionKey, event: &Notification) -> Option<&Run> {
+        self.unstarted_run(session, &event.thread)
+            .filter(|run| run.input_bytes + event.input_bytes <= MAX_RUN_BYTES)
+    }
+
+    /// The session's last run of this thread, if no daemon has ever seen it.
+    pub(super) fn unstarted_run(&self, session: &SessionKey, thread: &Key) -> Option<&Run> {
         let mut runs = self.rows.sessions.get(session)?.runs.iter().filter_map(|id| self.rows.runs.get(id));
-        let last = runs.rfind(|run| run.place.thread == event.thread)?;
-        (last.lease.is_none() && last.input_bytes + event.input_bytes <= MAX_MERGED_BYTES).then_some(last)
+        runs.rfind(|run| run.place.thread == *thread).filter(|run| run.lease.is_none())
     }
 
     fn new_run(&mut self, place: Place, agent: &Agent, key: &SessionKey, event: &Notification) -> Run {
@@ -175,6 +162,9 @@ impl Pass<'_> {
             lost: 0,
             actions: 0,
             replies: Vec::new(),
+            questions: Vec::new(),
+            parked: None,
+            usage: None,
             told_offline: false,
             reason: None,
             evidence: None,
@@ -189,18 +179,18 @@ impl Pass<'_> {
         run
     }
 
-    fn add_input(&mut self, run: &mut Run, event: &Notification) {
-        let comment = &event.input.message;
-        self.rows.inputs.put(InputKey { run: run.id.clone(), index: run.inputs }, event.input.clone());
-        run.inputs += 1;
-        run.input_bytes += event.input_bytes;
-        self.out.tally.text_bytes += event.input_bytes as i64;
-        run.in_reply_to = comment.id.clone();
-        run.active_at = self.now;
-        if !run.wakers.iter().any(|waker| waker.is(&comment.author)) {
-            run.wakers
-                .push(Waker { author: Author { name: None, ..comment.author.clone() }, demoted: false });
+    pub(super) fn add_inputs(
+        &mut self,
+        run: &mut Run,
+        inputs: impl IntoIterator<Item = Arc<Input>>,
+        bytes: usize,
+    ) {
+        for input in inputs {
+            self.rows.inputs.put(InputKey { run: run.id.clone(), index: run.inputs }, input);
+            run.inputs += 1;
         }
+        run.input_bytes += bytes;
+        self.out.tally.text_bytes += bytes as i64;
     }
 }
 

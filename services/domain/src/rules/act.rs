@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use agenthub_protocol::action::{Action, ActionAccepted, ActivityKind};
+use agenthub_protocol::action::{Action, ActionAccepted, ActionType, ActivityKind};
 use agenthub_protocol::callback::{CallbackBody, Evidence};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::frame::{Activity, Attempt};
 use agenthub_protocol::id::DeliveryId;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Key;
-use agenthub_protocol::owner::RunState;
+
 use agenthub_protocol::problem::{Code, Problem};
 
 use super::outbox::Origin;
@@ -17,7 +17,7 @@ use super::{Pass, about_run};
 use crate::catalog::DaemonId;
 use crate::effect::{Effect, Shipment};
 use crate::keys::TextHash;
-use crate::record::{Receipt, ReceiptKey, Run, Seen, SentReply};
+use crate::record::{Place, Receipt, ReceiptKey, Run, Seen, SentReply};
 
 /// Stops an agent in a loop from filling a thread, and the disk.
 const MAX_ACTIONS_PER_RUN: u32 = 1000;
@@ -28,7 +28,7 @@ impl Pass<'_> {
         let attempt = self.keys.check_run_token(token, self.now);
         let run = attempt
             .and_then(|attempt| self.rows.runs.get(&attempt.run).filter(|run| run.attempt() == attempt));
-        let run = run.filter(|run| run.state == RunState::Running && self.orphaned(run).is_none());
+        let run = run.filter(|run| run.is_under_way() && self.orphaned(run).is_none());
         let run = run.ok_or_else(|| Problem::unauthorized("run token"))?;
         self.standing.check_active().map(|()| run)
     }
@@ -41,12 +41,7 @@ impl Pass<'_> {
     ) -> Result<ActionAccepted, Problem> {
         let mut run = self.run_of(token)?.clone();
         let kind = action.action_type();
-        if self.declaring(&run.place, kind).is_none() {
-            return Err(Problem::new(
-                Code::Forbidden,
-                format_args!("this platform did not declare `{kind}`"),
-            ));
-        }
+        self.check_declared(&run.place, kind)?;
         let receipt = key.map(|key| ReceiptKey::in_thread(&run.place.thread_key(), &run.id, key));
         if let Some(Receipt { of: Seen::Action(first), .. }) =
             receipt.as_ref().and_then(|key| self.rows.receipts.get(key))
@@ -59,8 +54,13 @@ impl Pass<'_> {
                 return Ok(ActionAccepted { delivery: self.activity(&run, *kind, text), duplicate: false });
             }
             Action::Status { value } => {
-                self.count_action(&mut run, value)?;
+                self.count_action(&mut run, value.len())?;
                 let delivery = self.post((&run).into(), CallbackBody::Status { value: value.clone() });
+                Decision { delivery, ..about_run(&run) }
+            }
+            Action::Attachment(file) => {
+                self.count_action(&mut run, file.data.0.len())?;
+                let delivery = self.post((&run).into(), CallbackBody::Attachment(file.clone()));
                 Decision { delivery, ..about_run(&run) }
             }
             Action::Reply { text } => {
@@ -68,7 +68,7 @@ impl Pass<'_> {
                 if let Some(first) = run.earlier_reply(&hash) {
                     return Ok(ActionAccepted { delivery: first.clone(), duplicate: true });
                 }
-                self.count_action(&mut run, text)?;
+                self.count_action(&mut run, text.len())?;
                 self.reply(&mut run, text, hash, None)
             }
         };
@@ -81,8 +81,14 @@ impl Pass<'_> {
         Ok(ActionAccepted { delivery, duplicate: false })
     }
 
-    fn count_action(&self, run: &mut Run, text: &str) -> Result<(), Problem> {
-        self.check_room(0, text.len())?;
+    pub(super) fn check_declared(&self, place: &Place, kind: ActionType) -> Result<(), Problem> {
+        let refusal =
+            || Problem::new(Code::Forbidden, format_args!("this platform did not declare `{kind}`"));
+        self.declaring(place, kind).map(drop).ok_or_else(refusal)
+    }
+
+    pub(super) fn count_action(&self, run: &mut Run, bytes: usize) -> Result<(), Problem> {
+        self.check_room(0, bytes)?;
         let undelivered =
             self.rows.threads.get(&run.place.thread_key()).map_or(0, |thread| thread.outbox.len());
         let refusal = if run.actions >= MAX_ACTIONS_PER_RUN {
@@ -113,15 +119,13 @@ impl Pass<'_> {
 
     pub(super) fn daemon_activity(&mut self, daemon: DaemonId, activity: &Activity) {
         let attempt = Attempt { run: activity.run.clone(), attempt: activity.attempt };
-        if let Some(run) =
-            self.held_run(daemon, &attempt).filter(|run| run.state == RunState::Running).cloned()
-        {
+        if let Some(run) = self.held_run(daemon, &attempt).filter(|run| run.is_under_way()).cloned() {
             self.activity(&run, activity.kind, &activity.text);
         }
     }
 
     /// Progress goes straight to the courier: no row, no ledger entry, no place in the outbox.
-    fn activity(&mut self, run: &Run, kind: ActivityKind, text: &str) -> DeliveryId {
+    pub(super) fn activity(&mut self, run: &Run, kind: ActivityKind, text: &str) -> DeliveryId {
         let id = DeliveryId::from_suffix(self.new_id());
         let body = CallbackBody::Activity { kind, text: text.replace('\0', "\u{fffd}") };
         if let Some(platform) = self.declaring(&run.place, body.action_type()).cloned() {

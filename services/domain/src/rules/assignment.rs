@@ -53,9 +53,8 @@ impl Pass<'_> {
 
     fn add_text(&self, run: &Run, assignment: &mut Assignment) {
         let inputs: Vec<_> = run.input_keys().filter_map(|key| self.rows.inputs.get(&key)).collect();
-        let has_authority = |author| run.wakers.iter().any(|waker| waker.is(author) && !waker.demoted);
         let (messages, demoted): (Vec<_>, Vec<_>) =
-            inputs.iter().map(|input| &input.message).partition(|message| has_authority(&message.author));
+            inputs.iter().map(|input| &input.message).partition(|message| run.obeys(&message.author));
 
         // Merged comments usually bring overlapping context, and each other.
         let mut seen: HashSet<_> = messages.iter().filter_map(|message| message.id.as_ref()).collect();

@@ -57,11 +57,17 @@ impl Pass<'_> {
             .then(|| socket.clone())
     }
 
+    /// The run whose latest attempt this is, if it was given to this daemon.
+    fn leased_run(&self, daemon: DaemonId, attempt: &Attempt) -> Option<&Run> {
+        let run = self.rows.runs.get(&attempt.run)?;
+        run.lease
+            .as_ref()
+            .filter(|lease| (lease.daemon, lease.attempt) == (daemon, attempt.attempt))
+            .map(|_| run)
+    }
+
     pub(super) fn held_run(&self, daemon: DaemonId, attempt: &Attempt) -> Option<&Run> {
-        self.rows
-            .runs
-            .get(&attempt.run)
-            .filter(|run| run.holder() == Some(daemon) && run.attempt() == *attempt)
+        self.leased_run(daemon, attempt).filter(|run| run.holder().is_some())
     }
 
     fn hello(&mut self, socket: &Socket, token: &TokenHash, hello: &Hello) {
@@ -93,7 +99,13 @@ impl Pass<'_> {
         let agents = link.agents.intersection(&daemon.spec.agents).cloned().collect();
         let held = link.held.clone();
         self.rows.links.put(daemon.id, link);
-        self.push(socket, Push::Frame(HubFrame::Welcome { agents }));
+        let running = hello
+            .running
+            .iter()
+            .filter(|attempt| self.leased_run(daemon.id, attempt).is_some())
+            .cloned()
+            .collect();
+        self.push(socket, Push::Frame(HubFrame::Welcome { agents, running }));
         self.close_when_token_ends(&daemon);
         self.reconcile(&daemon, socket, &held, &hello.running);
         self.agenda.daemons.insert(daemon.id);
@@ -102,11 +114,8 @@ impl Pass<'_> {
     /// Compares what we think the daemon holds with what it says it holds.
     fn reconcile(&mut self, daemon: &Daemon, socket: &Socket, held: &[RunId], running: &[Attempt]) {
         for attempt in running {
-            let run = self.rows.runs.get(&attempt.run).filter(|run| run.attempt() == *attempt);
-            let is_ours = |run: &Run| run.lease.as_ref().is_some_and(|lease| lease.daemon == daemon.id);
-            let may_go_on =
-                |run: &Run| run.state == RunState::Running || run.stage() == Some(Stage::Finished);
-            if !run.is_some_and(|run| is_ours(run) && may_go_on(run)) {
+            let may_go_on = |run: &Run| run.is_under_way() || run.stage() == Some(Stage::Finished);
+            if !self.leased_run(daemon.id, attempt).is_some_and(may_go_on) {
                 self.push(socket, Push::Frame(HubFrame::Cancel(attempt.clone())));
             }
         }
@@ -125,7 +134,7 @@ impl Pass<'_> {
     }
 
     fn renew_token(&mut self, run: &Run, socket: &Socket) {
-        if run.state == RunState::Running && self.now >= run.active_at + RENEW_TOKEN_AFTER {
+        if run.is_under_way() && self.now >= run.active_at + RENEW_TOKEN_AFTER {
             let attempt = run.attempt();
             let token = self.keys.run_token(&attempt, self.now);
             self.push(
@@ -136,7 +145,7 @@ impl Pass<'_> {
     }
 
     fn try_again(&mut self, run: &mut Run) {
-        if run.state != RunState::Running {
+        if !run.is_under_way() {
             return;
         }
         run.lost += 1;

@@ -81,7 +81,7 @@ impl Pass<'_> {
     }
 
     /// Whether anyone who woke the run still has its access. Those who do not are demoted.
-    fn recheck_policy(&self, run: &mut Run) -> bool {
+    pub(super) fn recheck_policy(&self, run: &mut Run) -> bool {
         for waker in &mut run.wakers {
             waker.demoted = self.access_now(&run.place, &waker.author) < run.access;
         }

@@ -1,5 +1,7 @@
 //! A daemon's result. Every one is answered, and every run that it ends leaves a reply or a notice.
 
+use std::ops::Add;
+
 use agenthub_protocol::callback::Evidence;
 use agenthub_protocol::frame::{Attempt, Finish, HubFrame, Outcome, RunError};
 use agenthub_protocol::ledger::Decision;
@@ -9,7 +11,10 @@ use super::notice::Notice;
 use super::{Pass, about_run};
 use crate::catalog::DaemonId;
 use crate::effect::Push;
-use crate::record::{Run, Socket, Stage};
+use crate::record::{Parked, Run, Socket, Stage};
+
+const MAX_PARKINGS: u32 = 24;
+const LONGEST_PARKING_SECS: u32 = 86_400;
 
 impl Pass<'_> {
     pub(super) fn finish(&mut self, daemon: DaemonId, socket: &Socket, finish: &Finish) {
@@ -37,10 +42,17 @@ impl Pass<'_> {
         }
         let evidence = finish.evidence.as_ref().filter(|evidence| !evidence.is_empty());
         run.evidence = evidence.cloned();
+        run.usage = run.usage.into_iter().chain(finish.usage).reduce(Add::add);
         if run.ended_at.is_some() {
             return self.take_late_result(run, finish.outcome, evidence);
         }
         self.release(run, Stage::Finished);
+        if finish.outcome == Outcome::Failed
+            && let Some(error @ RunError { retry_after_secs: Some(secs), .. }) = &finish.error
+            && run.parked.is_none_or(|parked| parked.times < MAX_PARKINGS)
+        {
+            return self.park(run, (*secs).clamp(1, LONGEST_PARKING_SECS), error);
+        }
 
         let text = finish.text.as_deref().filter(|text| !text.trim().is_empty());
         let reply = text.and_then(|text| self.final_reply(run, text, evidence));
@@ -67,6 +79,19 @@ impl Pass<'_> {
                 Decision { delivery: self.post_notice((&*run).into(), &notice, evidence), ..about_run(run) };
         }
         self.record(&format!("run.{state}"), ending);
+    }
+
+    /// Frees the slot and keeps the run's place in its session. The thread is told once.
+    fn park(&mut self, run: &mut Run, secs: u32, error: &RunError) {
+        let times = run.parked.map_or(1, |parked| parked.times + 1);
+        run.state = RunState::Queued;
+        run.parked = Some(Parked { until: self.now.plus_secs(secs), times });
+        let notice = Notice::Parked { why: &error.message, secs };
+        let delivery = (times == 1).then(|| self.post_notice((&*run).into(), &notice, None)).flatten();
+        self.record(
+            "run.parked",
+            Decision { reason: Some(error_code(Some(error))), delivery, ..about_run(run) },
+        );
     }
 
     /// The run was stopped meanwhile and the thread told, so its text is not posted. Its evidence

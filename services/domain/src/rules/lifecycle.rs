@@ -44,10 +44,10 @@ impl Pass<'_> {
         queue.daemon.map_or_else(|| self.catalog.daemons_for(&queue.agent).to_vec(), |daemon| vec![daemon])
     }
 
-    /// Puts a waiting run in line for a slot, if it is first in its session.
+    /// Puts a waiting run in line for a slot, if it is first in its session and not parked.
     pub(super) fn enqueue(&mut self, run: &mut Run) {
         let first = self.rows.sessions.get(&run.session_key()).and_then(|session| session.runs.first());
-        if run.state != RunState::Queued || first != Some(&run.id) {
+        if run.state != RunState::Queued || first != Some(&run.id) || run.parked_until(self.now).is_some() {
             return;
         }
         let queue = self.queue_of(run);
@@ -67,10 +67,11 @@ impl Pass<'_> {
     }
 
     pub(super) fn end(&mut self, run: &mut Run, state: RunState, reason: Option<String>) {
+        self.withdraw_questions(run);
         run.state = state;
         run.reason = reason;
         run.ended_at = Some(self.now);
-        run.queue = None;
+        (run.queue, run.parked) = (None, None);
         if state == RunState::Completed {
             self.erase_text(run);
         }
@@ -82,6 +83,7 @@ impl Pass<'_> {
     /// Frees the slot of a run that its daemon no longer holds.
     pub(super) fn release(&mut self, run: &mut Run, stage: Stage) {
         let Some(daemon) = run.holder() else { return };
+        self.withdraw_questions(run);
         run.set_stage(stage);
         if let Some(link) = self.rows.links.get_mut(&daemon) {
             link.held.retain(|held| *held != run.id);

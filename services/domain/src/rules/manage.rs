@@ -24,6 +24,7 @@ impl Pass<'_> {
             Change::DeletePlatform(name) => self.delete_platform(name),
             Change::PutDaemon(name, spec) => self.put_daemon(name, spec),
             Change::RotateDaemon(name, rotation) => self.rotate_daemon(name, rotation),
+            Change::PairDaemon(name) => self.start_pairing(name),
             Change::DeleteDaemon(name) => self.delete_daemon(name),
             Change::PutAgent(name, spec) => self.put_agent(name, spec),
             Change::DeleteAgent(name) => self.delete_agent(name),

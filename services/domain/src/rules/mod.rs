@@ -7,6 +7,7 @@
 mod accept;
 mod act;
 mod assignment;
+mod commands;
 mod connect;
 mod dispatch;
 mod finish;
@@ -14,6 +15,7 @@ mod lifecycle;
 mod manage;
 mod notice;
 mod outbox;
+mod questions;
 mod review;
 mod setup;
 mod standing;
@@ -156,6 +158,10 @@ impl Pass<'_> {
             Command::Act { token, action, idempotency_key } => {
                 return self.act(token, action, idempotency_key.as_ref()).map(Answer::Action);
             }
+            Command::Ask { token, key, question } => {
+                return self.ask(token, key, question).map(Answer::Question);
+            }
+            Command::Pair { code } => return self.pair(code),
             Command::FetchRun { token } => return self.fetch_run(token).map(Answer::Assignment),
             Command::Owner { token, change } => return self.manage(token, change),
             Command::Daemon { socket, report } => self.daemon_report(socket, report),

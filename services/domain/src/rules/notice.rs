@@ -1,7 +1,8 @@
-//! The hub's own words in a thread. They name no agent with `@`, so that no platform pings one.
+//! The hub's own words in a thread. They name an agent with `@` only in code, so that no platform pings one.
 
 use agenthub_protocol::callback::Evidence;
 use agenthub_protocol::name::Name;
+use agenthub_protocol::question::Question;
 use serde_json::Value;
 
 pub(super) enum Notice<'a> {
@@ -16,6 +17,13 @@ pub(super) enum Notice<'a> {
     NoReply,
     Evidence,
     WakeBudget,
+    Parked { why: &'a str, secs: u32 },
+    Approval { question: &'a Question, code: &'a str },
+    Question(&'a Question),
+    Approved,
+    Denied,
+    NotAnApprover,
+    NoSuchApproval,
 }
 
 impl Notice<'_> {
@@ -29,6 +37,10 @@ impl Notice<'_> {
             Self::NoReply => "completed",
             Self::Evidence => "evidence",
             Self::WakeBudget => "wake_budget",
+            Self::Parked { .. } => "parked",
+            Self::Approval { .. } => "approval",
+            Self::Question(_) => "question",
+            Self::Approved | Self::Denied | Self::NotAnApprover | Self::NoSuchApproval => "command",
         }
     }
 
@@ -59,11 +71,55 @@ impl Notice<'_> {
             }
             Self::NoReply => format!("{agent} finished without writing a reply."),
             Self::Evidence => format!("{agent} left its work here."),
+            Self::Parked { why, secs } => {
+                format!("{} {agent} will try again in {}, and go on trying.", why.trim(), duration(*secs))
+                    .trim()
+                    .to_owned()
+            }
+            Self::Approval { question, code } => format!(
+                "{agent} asks for approval to do this:\n\n{}\n\nAn approver can answer `@{agent} /approve {code}` \
+                 or `@{agent} /deny {code}`. With no answer in {}, it is denied.",
+                code_block(&question.text),
+                duration(question.timeout_secs)
+            ),
+            Self::Question(question) => format!(
+                "{}\n\nTo answer, mention `@{agent}`. It waits for {}.",
+                question.text.trim(),
+                duration(question.timeout_secs)
+            ),
+            Self::Approved => format!("Approved. {agent} goes on."),
+            Self::Denied => format!("Denied. {agent} goes on without it."),
+            Self::NotAnApprover => {
+                "Only an approver with at least this request's access can answer it.".to_owned()
+            }
+            Self::NoSuchApproval => format!(
+                "{agent} is not waiting for an approval with that code here. It may have been answered, or have run out."
+            ),
             Self::WakeBudget => format!(
                 "{agent} was not woken: this thread has used up its wakes for the hour. Ask again later."
             ),
         }
     }
+}
+
+fn duration(secs: u32) -> String {
+    match secs {
+        1 => "1 second".to_owned(),
+        ..120 => format!("{secs} seconds"),
+        120..7200 => format!("{} minutes", secs / 60),
+        _ => format!("{} hours", secs / 3600),
+    }
+}
+
+/// Shows text as it is: it cannot close its block, and nothing in it is invisible or reorders the rest.
+fn code_block(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    let visible = |c: char| match c {
+        '\n' | '\t' | '\\' | '\'' | '"' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    format!("{fence}\n{}\n{fence}", text.chars().map(visible).collect::<String>())
 }
 
 /// Evidence as a line for platforms that show only text. It is set as code, so that it stays text.

@@ -14,6 +14,7 @@ use rand::RngExt;
 use super::notice::{Notice, footer};
 use super::{KEPT_FOR_RETRY, Pass, about_place};
 use crate::catalog::{Platform, PlatformId};
+use crate::command::Notification;
 use crate::effect::{Effect, Shipment};
 use crate::keys::TextHash;
 use crate::record::{Delivery, DeliveryStage, Place, Receipt, ReceiptKey, Run, Seen, Thread};
@@ -45,7 +46,12 @@ impl<'a> From<&'a Run> for Origin<'a> {
     }
 }
 
-impl Origin<'_> {
+impl<'a> Origin<'a> {
+    /// For the hub's answer to a comment that made no run.
+    pub(super) fn answering(place: &'a Place, event: &'a Notification) -> Self {
+        Self { place, run: None, in_reply_to: event.input.message.id.as_ref(), trace: event.trace.as_ref() }
+    }
+
     pub(super) fn callback(self, id: DeliveryId, body: CallbackBody) -> Callback {
         Callback {
             body,
@@ -119,10 +125,7 @@ impl Pass<'_> {
         let kind = body.action_type();
         self.declaring(origin.place, kind)?;
         let id = DeliveryId::from_suffix(self.new_id());
-        let (CallbackBody::Reply(Reply { text, .. })
-        | CallbackBody::Status { value: text }
-        | CallbackBody::Activity { text, .. }) = &body;
-        let text_bytes = text.len();
+        let text_bytes = body.content_bytes();
         self.out.tally.text_bytes += text_bytes as i64;
         self.rows.callbacks.put(id.clone(), Arc::new(origin.callback(id.clone(), body)));
         self.join_outbox(Delivery {

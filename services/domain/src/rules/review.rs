@@ -39,6 +39,7 @@ impl Pass<'_> {
         if self.now >= self.expires_at(run) {
             return self.stop(run, RunState::Expired, "too_old", &Notice::Expired);
         }
+        self.expire_questions(run);
         self.enqueue(run);
         if run.stage() == Some(Stage::Offered)
             && let Some(socket) = run.holder().and_then(|daemon| self.socket_of(daemon))
@@ -82,6 +83,11 @@ impl Pass<'_> {
             self.orphaned(run).is_some() || run.queue.as_ref().is_some_and(|it| *it != self.queue_of(run));
         let timers = [
             Some(self.expires_at(run)),
+            run.open_questions().map(|asked| asked.closes_at).min(),
+            // A run whose parking has just ended is in no queue until it is reviewed.
+            run.parked
+                .filter(|_| run.state == RunState::Queued && run.queue.is_none())
+                .map(|parked| parked.until),
             outdated.then_some(self.now),
             (reachable && run.stage() == Some(Stage::Offered)).then(|| self.now + REPEAT_OFFER_AFTER),
             (run.stage() != Some(Stage::Confirmed) && self.awaits_a_link(run))

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agenthub_protocol::Access;
-use agenthub_protocol::credential::TokenKind;
+use agenthub_protocol::credential::{Token, TokenKind};
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::limits;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::owner::{
-    self, AgentPattern, AgentSpec, DaemonSpec, OwnerToken, PlatformSpec, Rotation, RunState, SettingsPatch,
-    Visibility,
+    self, AgentPattern, AgentSpec, DaemonSpec, OwnerToken, PairingCode, PlatformSpec, Rotation, RunState,
+    SettingsPatch, Visibility,
 };
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::signature::Secret;
@@ -21,13 +21,14 @@ use super::notice::Notice;
 use super::{Nudge, Pass};
 use crate::catalog::{Agent, Daemon, DaemonId, Entry, Platform, PlatformId};
 use crate::command::Answer;
-use crate::credential::{Rotating, TokenHash, new_token};
+use crate::credential::{Rotating, TokenHash, new_code, new_token};
 use crate::record::Stage;
 use crate::tenancy::check_limit;
 use crate::time::Millis;
 use crate::view;
 
 const DAY_SECS: u32 = 86_400;
+const PAIRING_LASTS: Duration = Duration::from_mins(10);
 /// On chat platforms these address everybody, so they must wake nobody.
 const RESERVED_NAMES: [&str; 4] = ["all", "here", "channel", "everyone"];
 
@@ -42,7 +43,8 @@ impl Pass<'_> {
         if spec.visibility == Visibility::Public && spec.agents.contains(&AgentPattern::All) {
             return Err(Problem::invalid("agents", "a public platform must name its agents"));
         }
-        let spec = PlatformSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() };
+        let mut spec = PlatformSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() };
+        spec.approvers.roles = spec.approvers.roles.iter().map(|role| fold(role)).collect();
         let named = spec
             .agents
             .iter()
@@ -109,17 +111,38 @@ impl Pass<'_> {
             name: name.clone(),
             spec: spec.clone(),
             tokens: Rotating::new(TokenHash::of(&token)),
+            pairing: None,
         };
         let shown = owner::Daemon { token: Some(token), ..self.save_daemon("created", daemon) };
         Ok(Answer::Created(Box::new(Answer::Daemon(shown))))
     }
 
     pub(super) fn rotate_daemon(&mut self, name: &Name, rotation: &Rotation) -> Result<Answer, Problem> {
-        let mut daemon = Daemon::clone(named(self.catalog.daemons(), "daemon", name)?);
+        let daemon = Daemon::clone(named(self.catalog.daemons(), "daemon", name)?);
+        Ok(self.replace_token("rotated", daemon, self.end_of_overlap(rotation)?))
+    }
+
+    pub(super) fn start_pairing(&mut self, name: &Name) -> Result<Answer, Problem> {
+        let daemon = Daemon::clone(named(self.catalog.daemons(), "daemon", name)?);
+        // 78 bits, since anyone may try a code.
+        let code = Token::new(&[(); 4].map(|()| new_code(&mut self.rng, 4)).join("-"));
+        let until = self.now + PAIRING_LASTS;
+        self.save_daemon("invited", Daemon { pairing: Some((TokenHash::of_code(&code), until)), ..daemon });
+        Ok(Answer::PairingCode(PairingCode { code, expires_at: until.into() }))
+    }
+
+    pub(super) fn pair(&mut self, code: &TokenHash) -> Result<Answer, Problem> {
+        let daemon = Daemon::clone(self.catalog.daemon_by_code(code, self.now)?);
+        self.standing.check_active()?;
+        Ok(self.replace_token("paired", daemon, self.now))
+    }
+
+    fn replace_token(&mut self, verb: &str, mut daemon: Daemon, others_end: Millis) -> Answer {
         let token = new_token(TokenKind::Daemon, self.rng.random());
-        daemon.tokens.rotate(TokenHash::of(&token), self.now, self.end_of_overlap(rotation)?);
+        daemon.tokens.rotate(TokenHash::of(&token), self.now, others_end);
+        daemon.pairing = None;
         self.close_when_token_ends(&daemon);
-        Ok(Answer::Daemon(owner::Daemon { token: Some(token), ..self.save_daemon("rotated", daemon) }))
+        Answer::Daemon(owner::Daemon { token: Some(token), ..self.save_daemon(verb, daemon) })
     }
 
     fn save_daemon(&mut self, verb: &str, daemon: Daemon) -> owner::Daemon {

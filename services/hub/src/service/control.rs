@@ -30,13 +30,12 @@ impl Control for Service {
 
     async fn change(&self, request: Request<ChangeRequest>) -> Reply<Answer> {
         let request = request.into_inner();
-        let change = Box::new(read(&request).map_err(refusal)?);
-        let command = Command::Owner { token: TokenHash::of(&Token::new(&request.token)), change };
+        let command = read(&request).map_err(refusal)?;
         self.call(InstanceId(request.instance), command).await.map(Response::new).map_err(refusal)
     }
 }
 
-fn read(request: &ChangeRequest) -> Result<Change, Problem> {
+fn read(request: &ChangeRequest) -> Result<Command, Problem> {
     if request.json.len() > OWNER_BODY {
         return Err(Problem::too_large("body", OWNER_BODY));
     }
@@ -44,12 +43,15 @@ fn read(request: &ChangeRequest) -> Result<Change, Problem> {
     let new_name = || target.parse().map_err(|why| Problem::invalid("name", why));
     // Every field of a rotation or an agent has a default, so the body may be left out.
     let body = if request.json.is_empty() { b"{}" } else { &request.json[..] };
-    Ok(match request.operation() {
+    let token = Token::new(&request.token);
+    let change = match request.operation() {
+        Operation::Pair => return Ok(Command::Pair { code: TokenHash::of_code(&token) }),
         Operation::PutPlatform => Change::PutPlatform(new_name()?, parse(body)?),
         Operation::RotatePlatform => Change::RotatePlatform(existing("platform", target)?, parse(body)?),
         Operation::DeletePlatform => Change::DeletePlatform(existing("platform", target)?),
         Operation::PutDaemon => Change::PutDaemon(new_name()?, parse(body)?),
         Operation::RotateDaemon => Change::RotateDaemon(existing("daemon", target)?, parse(body)?),
+        Operation::PairDaemon => Change::PairDaemon(existing("daemon", target)?),
         Operation::DeleteDaemon => Change::DeleteDaemon(existing("daemon", target)?),
         Operation::PutAgent => Change::PutAgent(new_name()?, parse(body)?),
         Operation::DeleteAgent => Change::DeleteAgent(existing("agent", target)?),
@@ -60,7 +62,8 @@ fn read(request: &ChangeRequest) -> Result<Change, Problem> {
         Operation::ResendDelivery => Change::ResendDelivery(existing("undelivered callback", target)?),
         Operation::DeleteDelivery => Change::DeleteDelivery(existing("undelivered callback", target)?),
         Operation::Unspecified => return Err(Problem::unavailable()),
-    })
+    };
+    Ok(Command::Owner { token: TokenHash::of(&token), change: Box::new(change) })
 }
 
 /// Nothing exists under a name or id that is not well formed.

@@ -8,6 +8,7 @@ use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::Event;
 use agenthub_protocol::json;
 use agenthub_protocol::problem::Problem;
+use agenthub_protocol::question::Question;
 use agenthub_protocol::signature::ID_HEADER;
 use agenthub_rpc::call::{self, Act, SubmitEvent};
 use agenthub_rpc::ingress_server::Ingress;
@@ -71,6 +72,13 @@ impl Service {
         match request {
             call::Request::Event(event) => self.submit_event(event).await,
             call::Request::Act(act) => self.act(act).await,
+            call::Request::Ask(ask) => {
+                let (instance, token) = self.signed_run_token(&ask.instance_name, &ask.token).await?;
+                let key = ask.key.parse().map_err(|why| Problem::invalid("key", why))?;
+                let question: Question = json::parse(&ask.json)?;
+                question.validate()?;
+                self.call(instance, Command::Ask { token, key, question }).await
+            }
             call::Request::FetchRun(fetch) => {
                 let (instance, token) = self.signed_run_token(&fetch.instance_name, &fetch.token).await?;
                 self.call(instance, Command::FetchRun { token }).await

@@ -42,7 +42,7 @@ impl Transaction {
             for nudge in outcome.iter().flat_map(|outcome| &outcome.nudges) {
                 let (sql, parameters) = match nudge {
                     Nudge::OpenRuns => (
-                        "UPDATE runs SET due_at = $2 WHERE instance = $1 AND due_at > $2 AND state IN ('queued', 'running')",
+                        "UPDATE runs SET due_at = $2 WHERE instance = $1 AND due_at > $2 AND state IN ('queued', 'running', 'waiting')",
                         values![*id, now],
                     ),
                     Nudge::Queue(queue, at) => (

@@ -88,6 +88,7 @@ impl Entry {
                 CallbackBody::Reply(reply) => &reply.text,
                 CallbackBody::Status { value } => value,
                 CallbackBody::Activity { text, .. } => text,
+                CallbackBody::Attachment(file) => &file.name,
             },
         }
     }
@@ -117,10 +118,10 @@ impl Thread {
         })
     }
 
-    /// The `offline` notice only says that the answer will be late.
+    /// Some notices only say that the answer will be late.
     pub fn has_answer_to(&self, run: &RunId) -> bool {
         self.callbacks().filter(|callback| callback.run.as_ref() == Some(run)).any(|callback| {
-            matches!(&callback.body, CallbackBody::Reply(reply) if reply.notice.as_deref() != Some("offline"))
+            matches!(&callback.body, CallbackBody::Reply(reply) if !matches!(reply.notice.as_deref(), Some("offline" | "parked" | "approval" | "question" | "command")))
         })
     }
 }

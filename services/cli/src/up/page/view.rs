@@ -44,7 +44,7 @@ fn render_entry(page: &Page, entry: &Entry) -> Value {
         Content::Callback(Callback { body, agent, .. }) => match body {
             CallbackBody::Reply(reply) if reply.notice.is_some() => ("notice", "AgentHub", None),
             CallbackBody::Reply(_) => ("reply", agent.as_str(), None),
-            CallbackBody::Status { .. } | CallbackBody::Activity { .. } => ("status", agent.as_str(), None),
+            _ => ("status", agent.as_str(), None),
         },
     };
     json!({

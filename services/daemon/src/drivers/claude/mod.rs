@@ -131,6 +131,7 @@ async fn talk(
             && !transcript.too_old
             && let Ok(1..) = (&mut stdout).take(LONGEST_LINE).read_until(b'\n', &mut line).await
         {
+            turn.launcher.relay.watchdog.heard();
             if let Ok(event) = serde_json::from_slice(&line)
                 && let Some(response) = transcript.note(event, turn)
             {

@@ -1,4 +1,4 @@
-//! Options that several of the owner's commands share.
+//! Options that several commands share.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;

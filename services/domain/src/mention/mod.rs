@@ -3,6 +3,8 @@
 //! The comment is rendered and then read as a browser would read it, so Markdown and embedded HTML
 //! follow one rule: what a reader sees as code or as a quote, or does not see at all, wakes nobody.
 
+mod invocation;
+
 use std::collections::HashSet;
 
 use agenthub_protocol::limits::NAME_CHARS;
@@ -10,6 +12,9 @@ use agenthub_protocol::name::{Name, fold, is_letter_or_digit};
 use html5gum::{Token, Tokenizer};
 use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd};
 use unicode_script::{Script, UnicodeScript};
+
+use self::invocation::Candidates;
+pub use self::invocation::Invocation;
 
 const AT_SIGNS: [char; 2] = ['@', '＠'];
 const MAX_NESTING_BYTES: usize = 96;
@@ -29,16 +34,47 @@ struct Handle {
     ends_cleanly: bool,
 }
 
-impl Mentions {
+/// Whom a comment addresses.
+#[derive(Debug, Default)]
+pub struct Addressing {
+    /// Apart from those that only address a command.
+    pub mentions: Mentions,
+    pub commands: Vec<Invocation>,
+}
+
+impl Addressing {
     pub fn in_markdown(text: &str) -> Self {
-        if !text.contains(AT_SIGNS) {
+        let candidates = Candidates::in_text(text);
+        if candidates.is_empty() && !text.contains(AT_SIGNS) {
             return Self::default();
         }
-        let prose = prose(text);
+        let prose = prose(&candidates.marked_text());
         // Chinese has no spaces, so its punctuation has to end a URL too.
         let words = prose.split(|c: char| c.is_whitespace() || "，。、；：！？（）【】「」“”".contains(c));
+        let (mut handles, mut commands) = (Vec::new(), Vec::new());
+        // Where the unbroken line of mentions that ends at this word begins.
+        let mut line_start = 0;
+        for (position, word) in words.filter(|word| word.contains(char::is_alphanumeric)).enumerate() {
+            let before = handles.len();
+            match candidates.number_of(word) {
+                Some(number) if position == 0 || line_start < before => {
+                    commands.push((number, Mentions::distinct(handles.split_off(line_start))));
+                }
+                _ => handles.extend(handles_in(word)),
+            }
+            if handles.len() <= before {
+                line_start = handles.len();
+            }
+        }
+        Self { mentions: Mentions::distinct(handles), commands: candidates.invocations(commands) }
+    }
+}
+
+impl Mentions {
+    fn distinct(mut handles: Vec<Handle>) -> Self {
         let mut seen = HashSet::new();
-        Self(words.flat_map(handles_in).filter(|handle| seen.insert(handle.clone())).collect())
+        handles.retain(|handle| seen.insert(handle.clone()));
+        Self(handles)
     }
 
     /// The agents that are mentioned, each once. `agent` looks a name up.
@@ -185,8 +221,9 @@ mod tests {
 
     fn woken(text: &str) -> String {
         let agents = ["claude", "codex", "gpt-5.5", "小助", "小助手", "my_bot"];
-        let names =
-            Mentions::in_markdown(text).agents(|name| agents.contains(&name).then(|| name.parse().unwrap()));
+        let names = Addressing::in_markdown(text)
+            .mentions
+            .agents(|name| agents.contains(&name).then(|| name.parse().unwrap()));
         names.iter().map(Name::as_str).collect::<Vec<_>>().join(" ")
     }
 
