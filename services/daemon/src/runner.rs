@@ -85,8 +85,9 @@ impl Runner {
         let agent = self.admit(&assignment)?;
         let assignment = Arc::new(control.unless_stopped(with_text(assignment, control)).await??);
         let _slot = control.unless_stopped(self.slots.acquire()).await?;
+        let access = assignment.access.min(agent.config.max_access);
         let session = control
-            .unless_stopped(self.state.lock_session(&assignment.session.id))
+            .unless_stopped(self.state.lock_session(&assignment.session.id, access))
             .await?
             .map_err(|error| Halt::local("workspace", "lock the session's worktree", &error))?;
         let workspace = Workspace::new(&session, &self.environment);
@@ -99,7 +100,7 @@ impl Runner {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
         let relay_url = format!("http://{}", listener.local_addr().map_err(cannot_listen)?);
         let approvals = Approvals {
-            access: assignment.access.min(agent.config.max_access),
+            access,
             allowed_commands: &agent.config.allowed_commands,
             worktree: &session.worktree,
             dir: &checkout.dir,
@@ -163,7 +164,9 @@ impl Runner {
         let interrupted = sessions.into_iter().filter(|(_, dir)| workspace::is_checked_out(dir));
         let recoveries = interrupted.map(|(id, _)| async move {
             // A session that stays locked is in use, and whoever uses it commits its work.
-            if let Some(Ok(session)) = stop.run_until_cancelled(self.state.lock_session(&id)).await {
+            if let Some(Ok(session)) =
+                stop.run_until_cancelled(self.state.lock_session(&id, Access::Write)).await
+            {
                 Workspace::new(&session, &self.environment).recover().await;
             }
         });

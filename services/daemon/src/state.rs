@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use agenthub_protocol::Access;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::id::SessionId;
 use atomic_write_file::AtomicWriteFile;
@@ -85,10 +86,11 @@ impl State {
         Ok(list(&self.root.join("sessions"))?.into_iter().filter_map(with_id).collect())
     }
 
-    pub async fn lock_session(&self, id: &SessionId) -> io::Result<Session> {
-        let dir = self.root.join("sessions").join(id.as_str());
+    pub async fn lock_session(&self, id: &SessionId, access: Access) -> io::Result<Session> {
+        let name = if access == Access::Write { id.to_string() } else { format!("{id}.read") };
+        let dir = self.root.join("sessions").join(&name);
         let lock = Lock::acquire(&dir, SESSION_PATIENCE).await?;
-        Ok(Session { id: id.clone(), dir, worktree: self.root.join("worktrees").join(id.as_str()), lock })
+        Ok(Session { id: id.clone(), dir, worktree: self.root.join("worktrees").join(name), lock })
     }
 }
 

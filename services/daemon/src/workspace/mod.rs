@@ -43,6 +43,13 @@ pub struct Checkout {
     record: Record,
 }
 
+impl Checkout {
+    /// What a confined run must be able to read, outside its worktree, in order to use git.
+    pub fn git_dirs(&self) -> Vec<PathBuf> {
+        vec![self.record.worktree.repository.clone()]
+    }
+}
+
 /// What the daemon knows of a session's worktree. It is kept outside, since a run can edit the inside.
 #[derive(Clone, Serialize, Deserialize)]
 struct Record {

@@ -45,7 +45,11 @@ impl Fixture {
     }
 
     async fn start(&self, session: &str) -> Result<(Session, Checkout), Halt> {
-        let session = self.state.lock_session(&SessionId::from_suffix(session)).await.unwrap();
+        let session = self
+            .state
+            .lock_session(&SessionId::from_suffix(session), agenthub_protocol::Access::Write)
+            .await
+            .unwrap();
         let (agent, thread) = ("bot".parse().unwrap(), "issue:7".parse().unwrap());
         let workspace = Workspace::new(&session, &self.environment);
         let checkout = workspace.check_out(&self.workspace, &agent, &thread).await?;
