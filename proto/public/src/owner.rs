@@ -166,16 +166,10 @@ pub struct Daemon {
 /// A one-time code that `POST /v1/pair` trades for a daemon's token.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct PairingCode {
+    /// Letter case and hyphens do not matter.
     pub code: Token,
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: Timestamp,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Pairing {
-    /// Letter case and hyphens do not matter.
-    pub code: Token,
 }
 
 /// An agent can only narrow the access that a platform grants.

@@ -4,10 +4,10 @@ use std::time::SystemTime;
 
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::rules::Instance;
-use agenthub_protocol::json;
-use agenthub_protocol::owner::{Daemon, Pairing, PairingCode};
+
+use agenthub_protocol::owner::{Daemon, PairingCode};
 use agenthub_rpc::{ChangeRequest, Operation};
-use agenthub_web::{Addressed, Path, RawBody};
+use agenthub_web::{Addressed, Bearer, Path};
 use axum::extract::State;
 use utoipa_axum::routes;
 
@@ -29,11 +29,10 @@ async fn pair_daemon(owner: Owner, Path(name): Path) -> Reply {
 
 /// Trade a pairing code for a new token of its daemon, which revokes the older ones
 #[utoipa::path(
-    post, path = "/v1/pair", tag = "daemon", request_body = Pairing,
+    post, path = "/v1/pair", tag = "daemon", security(("pairing" = [])),
     responses((status = 200, description = "OK", body = Daemon)),
 )]
-async fn pair(State(control): State<Control>, Addressed(name): Addressed, RawBody(body): RawBody) -> Reply {
-    let Pairing { code } = json::parse(&body)?;
+async fn pair(State(control): State<Control>, Addressed(name): Addressed, Bearer(code): Bearer) -> Reply {
     let is_live = |instance: &Instance| {
         instance.catalog.daemon_by_code(&TokenHash::of_code(&code), SystemTime::now().into()).map(drop)
     };

@@ -12,7 +12,7 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::{self, Outcome, World};
 use agenthub_protocol::frame::close::TRY_AGAIN;
 use agenthub_protocol::problem::{Code, Problem};
-use agenthub_store::{Error, Store, Transaction};
+use agenthub_store::{Error, Locked, Store, Transaction};
 use agenthub_telemetry::metrics;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -190,13 +190,20 @@ impl Committer {
 
     async fn decide(&mut self, transaction: &mut Transaction, batch: &Batch) -> Result<(), Error> {
         let world = World { now: now(), ..self.peers.world() };
+        // One seed serves all passes: a row whose key depends on it would otherwise be missed for ever.
+        let world_of = |locked: &Locked| World {
+            seed: rand::random(),
+            sends_under_way: self.sends.count(locked.id, world.now),
+            ..world.clone()
+        };
+        let worlds: Vec<_> = transaction.locked.iter().map(world_of).collect();
         loop {
             let mut all_decided = true;
-            for locked in transaction.locked.iter_mut().filter(|locked| locked.outcome.is_none()) {
+            for (locked, world) in
+                transaction.locked.iter_mut().zip(&worlds).filter(|(it, _)| it.outcome.is_none())
+            {
                 let commands: Vec<_> = batch[&locked.id].iter().map(|job| &job.command).collect();
-                let sends_under_way = self.sends.count(locked.id, world.now);
-                let world = World { seed: rand::random(), sends_under_way, ..world.clone() };
-                locked.outcome = rules::decide(&locked.instance, &mut locked.rows, &world, &commands);
+                locked.outcome = rules::decide(&locked.instance, &mut locked.rows, world, &commands);
                 all_decided &= locked.outcome.is_some();
             }
             if all_decided {

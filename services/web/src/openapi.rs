@@ -23,8 +23,13 @@ struct Common;
 pub fn document(paths: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
     let mut document = Common::openapi().merge_from(paths);
     let components = document.components.get_or_insert_default();
-    for (name, format) in [("owner", "aho_…"), ("daemon", "ahd_…"), ("run", "ahr_…"), ("provider", "ahp_…")]
-    {
+    for (name, format) in [
+        ("owner", "aho_…"),
+        ("daemon", "ahd_…"),
+        ("run", "ahr_…"),
+        ("provider", "ahp_…"),
+        ("pairing", "XXXX-XXXX-XXXX-XXXX"),
+    ] {
         let scheme = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format(format).build();
         components.add_security_scheme(name, SecurityScheme::Http(scheme));
     }

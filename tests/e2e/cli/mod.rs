@@ -3,6 +3,7 @@
 mod agent_verbs;
 mod config;
 mod credentials;
+mod mcp;
 mod owner_verbs;
 pub mod shell;
 mod up;

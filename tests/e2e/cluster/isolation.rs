@@ -16,6 +16,7 @@ struct Tenant {
     running: Value,
     failed: Value,
     delivery: Value,
+    pairing: Value,
 }
 
 impl Tenant {
@@ -34,7 +35,8 @@ impl Tenant {
             stage.hub.owner().list("/v1/deliveries").await.pop().filter(|delivery| delivery["attempts"] == 1)
         })
         .await;
-        Self { name: name.to_owned(), stage, running, failed, delivery }
+        let pairing = stage.hub.owner().trigger(&format!("/v1/daemons/{name}/pair")).await.expect(200);
+        Self { name: name.to_owned(), stage, running, failed, delivery, pairing }
     }
 
     fn credentials(&self) -> Credentials<'_> {
@@ -42,6 +44,7 @@ impl Tenant {
             owner: self.stage.hub.owner_token(),
             daemon: &self.stage.laptop.token,
             run: text(&self.running["token"]),
+            code: text(&self.pairing["code"]),
             signature: &self.stage.tracker.sender().secret,
         }
     }
@@ -72,6 +75,7 @@ struct Credentials<'a> {
     owner: &'a str,
     daemon: &'a str,
     run: &'a str,
+    code: &'a str,
     signature: &'a str,
 }
 
@@ -91,12 +95,14 @@ impl Call {
             _ if template.starts_with("/v1/deliveries/") => &tenant.delivery["id"],
             _ => &json!("{id}"),
         };
-        let path = template.replace("{name}", &tenant.name).replace("{id}", text(id));
+        let path = template.replace("{name}", &tenant.name).replace("{id}", text(id)).replace("{key}", "k");
         assert!(!path.contains('{'), "teach this test what goes into {template}");
 
         let body = operation.get("requestBody").map(|_| match (method, template) {
             ("post", "/v1/events") => mention("t"),
             ("post", "/v1/run/actions") => json!({"type": "reply", "text": "Hi."}),
+            ("put", "/v1/run/questions/{key}") => json!({"kind": "approval", "text": "ls"}),
+
             ("put", "/v1/agents/{name}") => json!({"scope": "channel"}),
             ("put", "/v1/daemons/{name}") => json!({"agents": ["codex"]}),
             ("put", "/v1/platforms/{name}") => {
@@ -119,6 +125,7 @@ impl Call {
         match self.scheme.as_str() {
             "owner" => self.with_token(to, credentials.owner).await,
             "run" => self.with_token(to, credentials.run).await,
+            "pairing" => self.with_token(to, credentials.code).await,
             "signature" if self.path == "/v1/events" => {
                 Sender::new(to, credentials.signature).send(self.body.as_ref().unwrap()).await
             }
@@ -170,7 +177,7 @@ async fn no_operation_shows_or_changes_anything_of_another_instance() {
             // At home, the victim's names and ids mean nothing. A `PUT` makes something new.
             let at_home = call.send(neighbour.stage.hub.anonymous(), neighbour.credentials()).await;
             victim.assert_absent_from(&at_home, &operation);
-            if template.contains('{') {
+            if template.contains("{name}") || template.contains("{id}") {
                 assert_eq!(at_home.status, if method == "put" { 201 } else { 404 }, "{operation}");
             }
         }

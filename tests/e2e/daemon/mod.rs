@@ -6,3 +6,4 @@ mod crashes;
 mod laptop;
 mod lifecycle;
 pub mod model;
+mod relay;

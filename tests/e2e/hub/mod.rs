@@ -1,6 +1,7 @@
 //! The hub, against scripted platforms and daemons that speak raw JSON.
 
 mod actions;
+mod attachments;
 mod bad_frames;
 mod bad_requests;
 mod courier;
@@ -19,7 +20,10 @@ mod mentions;
 mod offline;
 mod openapi;
 mod owner;
+mod pairing;
+mod parking;
 mod policy;
 mod privacy;
+pub mod questions;
 mod serve;
 mod sessions;

@@ -36,8 +36,10 @@ async fn nothing_private_is_stored_or_logged_in_clear(backend: Backend) {
     let working = stage.offer(&talk("t", "@claude")).await;
     stage.tracker.wake(&talk("t", "@claude")).await;
     stage.hub.act(&working, json!({"type": "activity", "kind": "thought", "text": words})).await.expect(202);
-    let reply = stage.reply(&working, &words).await;
-    stage.hub.ledger_entry(json!({"kind": "delivery.failed", "delivery": reply["delivery"]})).await;
+    let question = json!({"kind": "approval", "text": words});
+    stage.hub.agent(&working).put("/v1/run/questions/k", question).await.expect(200);
+    stage.reply(&working, &words).await;
+    stage.hub.ledger_entry(json!({"kind": "delivery.failed", "run": working["run"]})).await;
     stage.link.send(&json!({"type": "finish", "run": working["run"], "attempt": words})).await;
     stage.link.closed().await;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use agenthub_protocol::Discovery;
 use agenthub_protocol::credential::Token;
-use agenthub_protocol::owner::{Daemon, Pairing};
+use agenthub_protocol::owner::Daemon;
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
@@ -58,7 +58,7 @@ impl Hub {
 
     /// Trades a one-time code for its daemon and a new token, which revokes the daemon's older ones.
     pub async fn pair(&self, code: Token) -> Result<Daemon, Error> {
-        send(self.request(Method::POST, &["pair"]).json(&Pairing { code })).await
+        send(self.request(Method::POST, &["pair"]).bearer_auth(code.expose())).await
     }
 
     /// The URL of `/v1/<segments…>`, each segment escaped.
