@@ -28,6 +28,7 @@ pub fn hub(file: Option<&Path>) -> Result<serve::Config> {
 
 pub fn daemon(file: &Path) -> Result<agenthub_daemon::Config> {
     let mut config: agenthub_daemon::Config = load(Some(file), variables(DAEMON_PREFIX))?;
+    config.file = Some(file.to_owned());
     config.resolve_paths(&folder_of(file)?);
     Ok(config)
 }

@@ -9,6 +9,8 @@ use agenthub_protocol::name::Name;
 use agenthub_protocol::question::Question;
 use serde::{Deserialize, Serialize};
 
+use crate::SandboxConfig;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -24,6 +26,9 @@ pub struct Config {
     #[serde(default)]
     pub redact: Vec<String>,
     pub agents: BTreeMap<Name, AgentConfig>,
+    /// Where this was read from, which a sandbox must not see.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,6 +41,11 @@ pub struct AgentConfig {
     pub workspace: PathBuf,
     #[serde(default = "default_access")]
     pub max_access: Access,
+    /// Whether `write` runs go in the sandbox too.
+    #[serde(default)]
+    pub confine: bool,
+    #[serde(default)]
+    pub sandbox: SandboxConfig,
     /// Claude Code permission rules that need no approval, such as `Bash(cargo test:*)`.
     #[serde(default)]
     pub allowed_tools: Vec<String>,
@@ -109,6 +119,7 @@ impl Config {
         self.state_dir = self.state_dir.as_deref().map(resolve);
         for agent in self.agents.values_mut() {
             agent.workspace = resolve(&agent.workspace);
+            agent.sandbox.resolve_paths(resolve);
             if let Some(program) = agent.command.iter_mut().flatten().next()
                 && program.contains('/')
             {
@@ -125,6 +136,8 @@ impl AgentConfig {
             command: None,
             workspace: workspace.into(),
             max_access: default_access(),
+            confine: false,
+            sandbox: SandboxConfig::default(),
             allowed_tools: Vec::new(),
             allowed_commands: Vec::new(),
             approval_secs: default_approval_secs(),

@@ -35,6 +35,19 @@ impl Environment {
         Ok(Self(vars))
     }
 
+    /// With nothing of the daemon's.
+    pub fn only(vars: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        Self(vars.into_iter().collect())
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    pub fn search_path(&self) -> &OsStr {
+        self.0.get(OsStr::new("PATH")).map_or(OsStr::new(""), OsString::as_os_str)
+    }
+
     /// The program leads a process group of its own: Ctrl-C reaches only the daemon, which then
     /// stops its children in order.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
@@ -42,6 +55,14 @@ impl Environment {
         command.env_clear().envs(&self.0).process_group(0);
         command
     }
+}
+
+/// On Linux, keeps the same user's other processes out of this one's environment, memory and open
+/// files. The programs that it starts are not affected.
+pub fn hide_own_process() -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    Ok(())
 }
 
 fn is_withheld(name: &str, value: &str, token: &Token) -> bool {

@@ -11,7 +11,8 @@
 //! approvals  what an agent may do without asking, and asking for the rest
 //! relay      a run's way to its thread, through `redact`
 //! watchdog   a run's time limits
-//! process    an agent's process group, which ends with its run or with the daemon
+//! sandbox    what confines a run, and its way to the model
+//! process    an agent's processes, which end with its run or with the daemon
 //! ```
 //!
 //! `docs/daemon.md` is the manual.
@@ -23,6 +24,7 @@ mod control;
 mod drivers;
 mod environment;
 mod error;
+mod helper;
 mod journal;
 mod link;
 mod process;
@@ -31,6 +33,7 @@ mod redact;
 mod relay;
 mod runner;
 mod runs;
+mod sandbox;
 mod state;
 #[cfg(test)]
 mod testing;
@@ -49,11 +52,14 @@ use tokio_util::sync::CancellationToken;
 pub use crate::config::{AgentConfig, Config, Driver};
 use crate::environment::Environment;
 pub use crate::error::Error;
+pub use crate::helper::run_helper;
 use crate::journal::Journal;
 use crate::link::{Link, Timing};
 use crate::redact::Redactor;
 use crate::runner::Runner;
 use crate::runs::Runs;
+use crate::sandbox::Sandbox;
+pub use crate::sandbox::{ModelApi, SandboxCheck, SandboxConfig, check_sandbox};
 use crate::state::State;
 
 /// Serves runs until `shutdown`, or until the hub turns this daemon away for good.
@@ -76,7 +82,10 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     let agents = agent::check_all(config.agents)?;
     which::which("git").map_err(|_| Error::NoGit)?;
     let state = State::open(config.state_dir, &token).await?;
-    let environment = Environment::inherit(std::env::vars_os(), &token, &state.link_own_binary()?)?;
+    let bin = state.link_own_binary()?;
+    let environment = Environment::inherit(std::env::vars_os(), &token, &bin)?;
+    let private = config.file.into_iter().collect();
+    let sandbox = Sandbox::new(&agents, private, &state, &environment, &bin)?;
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     let redactor =
@@ -92,7 +101,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
         timing,
     };
     let slots = Semaphore::new(config.slots as usize);
-    let runner = Arc::new(Runner { hub, agents, state, environment, redactor, journal, slots });
+    let runner = Arc::new(Runner { hub, agents, state, environment, sandbox, redactor, journal, slots });
     let stop = shutdown.child_token();
     let mut runs = Runs::new(runner.clone(), results, stop.clone());
     let serve = async {
@@ -101,5 +110,5 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
         runs.wait_for_tasks().await;
         turned_away.map_or(Ok(()), Err)
     };
-    tokio::join!(serve, runner.recover_sessions(&stop)).0
+    tokio::join!(serve, runner.recover_sessions(&stop), stop.run_until_cancelled(runner.sandbox.holds())).0
 }

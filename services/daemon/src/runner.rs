@@ -27,11 +27,15 @@ use crate::process::{Launcher, beside};
 use crate::prompt::Prompt;
 use crate::redact::Redactor;
 use crate::relay::Relay;
+use crate::sandbox::{self, Permit, Sandbox};
 use crate::state::State;
 
 use crate::workspace::{self, Workspace};
 
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
+/// Marks the resume handle of a run that `max_access` lowered. The hub keeps it with the `write`
+/// session, and no later `write` run may take it for one of the owner's own conversations.
+const LOWERED: &str = "read:";
 const UNCOMMITTED: &str =
     "(The daemon could not commit this run's changes. Its log says why, and where the files are.)";
 
@@ -40,6 +44,7 @@ pub struct Runner {
     pub agents: BTreeMap<Name, Agent>,
     pub state: State,
     pub environment: Environment,
+    pub sandbox: Sandbox,
     pub redactor: Redactor,
     pub journal: Journal,
     /// The hub counts slots too, but the machine's owner has the last word.
@@ -82,10 +87,11 @@ impl Runner {
         control: &Control,
         finish: &mut Finish,
     ) -> Result<Option<String>, Halt> {
-        let agent = self.admit(&assignment)?;
+        let (agent, assignment, was_lowered) = self.admit(assignment)?;
+        let access = assignment.access;
+        let permit = control.unless_stopped(self.sandbox.admit(agent, access)).await??;
         let assignment = Arc::new(control.unless_stopped(with_text(assignment, control)).await??);
         let _slot = control.unless_stopped(self.slots.acquire()).await?;
-        let access = assignment.access.min(agent.config.max_access);
         let session = control
             .unless_stopped(self.state.lock_session(&assignment.session.id, access))
             .await?
@@ -94,11 +100,19 @@ impl Runner {
         let checkout =
             workspace.check_out(&agent.config.workspace, &assignment.agent, &assignment.thread).await?;
 
-        let relay =
-            Relay::new(assignment.clone(), control.clone(), &agent.config, self.redactor.and_secrets([]));
+        let relay = Relay::new(
+            assignment.clone(),
+            control.clone(),
+            &agent.config,
+            self.redactor.and_secrets(sandbox::api_keys(self.agents.values())),
+        );
         let cannot_listen = |error| Halt::local("spawn", "listen on a loopback port", &error);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
-        let relay_url = format!("http://{}", listener.local_addr().map_err(cannot_listen)?);
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let relay_url = format!("http://{address}");
+        let confine =
+            |permit: Permit| permit.confine(&session, &checkout.git_dirs(), relay.router(), address.port());
+        let confinement = permit.map(confine).transpose()?;
         let approvals = Approvals {
             access,
             allowed_commands: &agent.config.allowed_commands,
@@ -115,11 +129,20 @@ impl Runner {
             relay_url: &relay_url,
             traceparent: assignment.traceparent.as_deref(),
             control,
+            confinement: confinement.as_ref(),
         };
         let prompt = Prompt::new(&assignment, &checkout);
         let turn = Turn { assignment: &assignment, prompt, approvals, launcher };
-        let serve = axum::serve(listener, relay.router()).into_future();
-        let answer = beside(drivers::drive(&turn, &mut finish.resume), serve).await;
+        let drive = drivers::drive(&turn, &mut finish.resume);
+        let answer = match &confinement {
+            Some(sandbox) => {
+                beside(drive, sandbox.serve(listener)).await.map_err(|halt| sandbox.explain(halt))
+            }
+            None => beside(drive, axum::serve(listener, relay.router()).into_future()).await,
+        };
+        if was_lowered && let Some(handle) = &mut finish.resume {
+            handle.insert_str(0, LOWERED);
+        }
 
         let answer = match workspace.check_in(&checkout).await {
             Ok(branch) => {
@@ -135,23 +158,23 @@ impl Runner {
         Ok(relay.outgoing(&answer?, limits::REPLY_TEXT))
     }
 
-    fn admit(&self, assignment: &Assignment) -> Result<&Agent, Halt> {
+    /// Returns the agent, the assignment within its `max_access`, and whether that lowered it.
+    fn admit(&self, mut assignment: Assignment) -> Result<(&Agent, Assignment, bool), Halt> {
         let name = &assignment.agent;
         let Some(agent) = self.agents.get(name) else {
             return Err(Halt::failed("unknown_agent", format!("The daemon's config has no agent `{name}`.")));
         };
-        let limited_by = match (assignment.access, agent.config.max_access) {
-            (Access::Write, Access::Write) => return Ok(agent),
-            (Access::None, _) | (_, Access::None) => {
-                let message = format!("`{name}` may not run: its access on this machine is `none`.");
-                return Err(Halt::failed("no_access", message));
-            }
-            (Access::Read, _) => "This request has `read` access only".to_owned(),
-            (_, Access::Read) => format!("The daemon's `max_access` limits `{name}` to `read`"),
-        };
-        let message =
-            format!("{limited_by}, and the daemon has no sandbox to enforce that, so nothing was run.");
-        Err(Halt::failed("no_sandbox", message))
+        let was_lowered = agent.config.max_access < assignment.access;
+        assignment.access = assignment.access.min(agent.config.max_access);
+        if assignment.access == Access::None {
+            let message = format!("`{name}` may not run: its access on this machine is `none`.");
+            return Err(Halt::failed("no_access", message));
+        }
+        // A `write` run's handle names nothing in a `read` run's home, so the agent starts afresh.
+        if was_lowered && let Some(handle) = &mut assignment.session.resume {
+            *handle = handle.trim_start_matches(LOWERED).to_owned();
+        }
+        Ok((agent, assignment, was_lowered))
     }
 
     /// Commits what a killed daemon left in its worktrees. A run that was cancelled or expired

@@ -126,6 +126,11 @@ impl Lock {
     pub fn share(&self) -> io::Result<Stdio> {
         self.0.try_clone().map(Stdio::from)
     }
+
+    /// The same, for passing over a socket.
+    pub fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        std::os::fd::AsFd::as_fd(&self.0)
+    }
 }
 
 fn create_private_dir(dir: &Path) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::laptop::Laptop;
-use crate::harness::{assert_has, comment, comment_by, mention, text, with};
+use crate::harness::{assert_has, comment, mention, text, with};
 
 #[tokio::test]
 async fn a_large_comment_reaches_the_agent_byte_for_byte_and_apart_from_material() {
@@ -37,20 +37,6 @@ async fn a_run_gets_its_own_token_and_none_of_the_owners() {
     assert!(env.contains("EDITOR=ed\n") && env.contains("AGENTHUB_RUN_TOKEN=ahr_"), "{env}");
     assert!(!env.contains("ahd_") && !env.contains("aho_"), "{env}");
     assert!(!laptop.logs().contains("ahd_") && !laptop.logs().contains("ahr_"));
-}
-
-#[tokio::test]
-async fn read_runs_are_refused_with_the_reason() {
-    let mut laptop = Laptop::running("reached ran").await;
-    let by_guest = comment_by(json!({"id": "u9", "role": "guest"}), "t", "@claude show me");
-    let notice = laptop.ask(&by_guest, "failed").await;
-    assert!(notice["notice"] == "failed" && text(&notice["text"]).contains("sandbox"), "{notice}");
-
-    laptop.daemon().terminate().await.success();
-    laptop.agent += "max_access = 'read'";
-    laptop.start().await;
-    assert!(text(&laptop.ask(&mention("t"), "failed").await["text"]).contains("max_access"));
-    assert!(!laptop.path("ran").exists());
 }
 
 #[tokio::test]

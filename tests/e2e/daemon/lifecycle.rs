@@ -10,7 +10,7 @@ const STUBBORN: &str = r#"
 [ -e work ] && echo Again. && exit
 echo half >work
 (trap '' TERM; reached deaf; await never) &
-await deaf; trap 'echo bye; echo bye >&2; reached warned; exit' TERM; reached child $!; await never"#;
+await deaf; reached child $!; await never"#;
 
 #[tokio::test]
 async fn cancelling_ends_the_whole_group_and_keeps_the_work() {
@@ -18,7 +18,6 @@ async fn cancelling_ends_the_whole_group_and_keeps_the_work() {
     let id = laptop.platform.wake(&mention("t")).await;
     let child = laptop.reached("child").await;
     laptop.cancel(&id).await;
-    laptop.reached("warned").await.ended().await;
     child.ended().await;
 
     let next = laptop.ask(&mention("t"), "completed").await;

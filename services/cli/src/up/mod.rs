@@ -76,6 +76,7 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
         url: hub.url.clone(),
         token,
         state_dir: Some(state.daemon_folder()),
+        file: None,
         redact: Vec::new(),
         slots: agenthub_daemon::Config::DEFAULT_SLOTS,
         agents: agents.configs,

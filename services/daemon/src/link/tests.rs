@@ -48,6 +48,7 @@ impl Fixture {
         let command = ["sh", "-c", script, root.path().to_str().unwrap()].map(str::to_owned);
         let agent = AgentConfig::new(Driver::Command, repository(root.path()));
         let config = Config {
+            file: None,
             redact: Vec::new(),
             url: format!("http://{}", listener.local_addr().unwrap()),
             token: Token::new("ahd_first"),
