@@ -7,3 +7,4 @@ mod laptop;
 mod lifecycle;
 pub mod model;
 mod relay;
+mod sandbox;

@@ -242,7 +242,6 @@ async fn odd_frames_run_nothing_and_keep_the_link() {
     for (run, change, code) in [
         ("run_2", json!({"agent": "stranger"}), "unknown_agent"),
         ("run_3", json!({"access": "none"}), "no_access"),
-        ("run_4", json!({"access": "read"}), "no_sandbox"),
     ] {
         let mut frame = run_frame(change);
         frame["run"] = run.into();
