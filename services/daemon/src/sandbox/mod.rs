@@ -155,7 +155,7 @@ impl Sandbox {
 }
 
 impl Permit<'_> {
-    /// `git_dirs` are what git must read in order to work in the worktree. `relay` is served on `port`.
+    /// `git_dirs` are what git must read in a `write` run's worktree. `relay` is served on `port`.
     pub fn confine(
         self,
         session: &Session,
@@ -167,13 +167,16 @@ impl Permit<'_> {
         let settings = &agent.config.sandbox;
         let mut view = View::of_system(&sandbox.private);
         Install::show(&mut view, &sandbox.search_path, &agent.program, &agent.args);
-        for path in settings.read_paths.iter().chain(git_dirs).chain([&sandbox.binary]) {
+        for path in settings.read_paths.iter().chain([&sandbox.binary]) {
             view.show(path);
         }
         if access == Access::Write {
             view.set(&session.worktree, Entry::Writable);
             // It tells git which settings to obey, and settings can start programs.
             view.show(&session.worktree.join(".git"));
+            for dir in git_dirs {
+                view.show(dir);
+            }
         } else {
             view.set(&session.worktree, Entry::ReadOnly);
         }

@@ -59,7 +59,9 @@ impl Provider {
 
 fn respond(request: &Value, go_on: Arc<Notify>) -> Response {
     match request["body"]["model"].as_str() {
-        Some("quotes") => (StatusCode::BAD_REQUEST, [("retry-after", KEY)], format!("bad {KEY}")).into_response(),
+        Some("quotes") => {
+            (StatusCode::BAD_REQUEST, [("retry-after", KEY)], format!("bad {KEY}")).into_response()
+        }
         Some("hints") => (StatusCode::UNAUTHORIZED, format!("{}***", &KEY[..12])).into_response(),
         Some("streams") => {
             let rest = stream::once(async move { go_on.notified().await }).map(|()| "second\n");
@@ -98,13 +100,19 @@ async fn only_model_requests_pass_and_the_key_stays_outside() {
     let (laptop, provider) = start(script, "sandbox.model_api = 'anthropic'").await;
     let said = answer(&laptop, &by_guest("t")).await;
     assert!(said.starts_with("200 400 400 404 404 401 400 401 "), "{said}");
-    assert!(said.contains("ANSWERED") && said.contains("BAD [REDACTED]") && said.contains("WEB_SEARCH"), "{said}");
+    assert!(
+        said.contains("ANSWERED") && said.contains("BAD [REDACTED]") && said.contains("WEB_SEARCH"),
+        "{said}"
+    );
     assert!(!said.contains(&KEY[..12].to_uppercase()), "{said}");
     let first = json!({
         "to": "POST /v1/messages?beta=true", "x-api-key": KEY, "anthropic-version": "1", "cookie": null,
         "body": {"model": "m", "tools": []},
     });
-    assert_has(&provider.take_requests(), json!([first, {"body": {"model": "quotes"}}, {"body": {"model": "hints"}}]));
+    assert_has(
+        &provider.take_requests(),
+        json!([first, {"body": {"model": "quotes"}}, {"body": {"model": "hints"}}]),
+    );
 }
 
 #[tokio::test]
@@ -134,7 +142,8 @@ async fn the_key_and_the_upstream_come_from_settings_and_a_login_is_no_key() {
         post '/v1beta/models/m:streamGenerateContent?alt=sse' '{}'; true"#;
     let (mut laptop, provider) = start(script, "").await;
     let (program, url) = (laptop.agent.clone(), &provider.server.url);
-    let settings = format!("sandbox = {{ model_api = 'openai', model_url = '{url}/gateway/', api_key_file = 'key' }}");
+    let settings =
+        format!("sandbox = {{ model_api = 'openai', model_url = '{url}/gateway/', api_key_file = 'key' }}");
     restart(&mut laptop, format!("{program}{settings}")).await;
     assert_eq!(failure(&laptop, &by_guest("t")).await, "no_api_key");
     laptop.sh("echo sk-ant-oat01-dummy >~/key").await;

@@ -52,7 +52,10 @@ async fn a_program_from_the_checkout_sees_nothing_else_of_the_owners() {
     };
     assert_eq!(listed("file "), ["./shop/tools/look.sh", "./toolchain/given"], "{seen}");
     let writable = listed("writable ");
-    assert!(writable.len() == 2 && writable.iter().all(|dir| dir.ends_with("/home") || *dir == "/tmp"), "{seen}");
+    assert!(
+        writable.len() == 2 && writable.iter().all(|dir| dir.ends_with("/home") || *dir == "/tmp"),
+        "{seen}"
+    );
     for line in ["GIVEN=on purpose", "closed", "524288", "CapEff:\t0000000000000000", "Seccomp:\t2"] {
         assert!(seen.lines().any(|it| it.trim() == line), "no {line:?} in {seen}");
     }
@@ -92,7 +95,8 @@ async fn a_confined_write_run_changes_its_worktree_and_nothing_that_git_would_ru
 
 #[tokio::test]
 async fn a_home_lasts_for_one_session_at_one_access() {
-    let mut laptop = Laptop::with_script("printf x >>~/visits; cat ~/visits; [ -w . ] && echo ' writable'; true").await;
+    let mut laptop =
+        Laptop::with_script("printf x >>~/visits; cat ~/visits; [ -w . ] && echo ' writable'; true").await;
     let unconfined = laptop.agent.clone();
     laptop.agent += "confine = true";
     laptop.start().await;
@@ -112,7 +116,8 @@ async fn nothing_is_confined_by_a_sandbox_that_does_not_hold() {
     let mut laptop = Laptop::with_script("echo ran").await;
     let real = laptop.sh("command -v bwrap").await;
     let lax = format!("#!/bin/bash\nexec {real} \"${{@/#--ro-bind/--bind}}\"");
-    write_program(&laptop, "bin/bwrap", "#!/bin/sh\necho 'No permissions to create a namespace' >&2; exit 1").await;
+    write_program(&laptop, "bin/bwrap", "#!/bin/sh\necho 'No permissions to create a namespace' >&2; exit 1")
+        .await;
     laptop.env = vec![path_with(&laptop, "bin")];
     laptop.start().await;
     laptop.daemon().line_with("No permissions to create a namespace").await;
