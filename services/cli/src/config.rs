@@ -30,6 +30,7 @@ pub fn daemon(file: &Path) -> Result<agenthub_daemon::Config> {
     let mut config: agenthub_daemon::Config = load(Some(file), variables(DAEMON_PREFIX))?;
     config.file = Some(file.to_owned());
     config.resolve_paths(&folder_of(file)?);
+    config.instances().with_context(|| file.display().to_string())?;
     Ok(config)
 }
 

@@ -9,14 +9,14 @@ use agenthub_protocol::name::Name;
 use agenthub_protocol::question::Question;
 use serde::{Deserialize, Serialize};
 
-use crate::SandboxConfig;
+use crate::{InstanceConfig, SandboxConfig};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    /// The instance URL.
-    pub url: String,
-    pub token: Token,
+    /// The first instance's URL. It, `token` and `agents` can be left out where `instances` has one.
+    pub url: Option<String>,
+    pub token: Option<Token>,
     /// Where results and worktrees are kept. The default is `agenthub` in the user's state directory.
     pub state_dir: Option<PathBuf>,
     /// How many runs work at once.
@@ -25,10 +25,15 @@ pub struct Config {
     /// Regular expressions for secrets, besides the built-in ones.
     #[serde(default)]
     pub redact: Vec<String>,
-    pub agents: BTreeMap<Name, AgentConfig>,
     /// Where this was read from, which a sandbox must not see.
     #[serde(skip)]
     pub file: Option<PathBuf>,
+    pub agents: Option<BTreeMap<Name, AgentConfig>>,
+    #[serde(default)]
+    pub instances: BTreeMap<Name, InstanceConfig>,
+    /// Variables for the daemon's process, which the binary sets before it starts the daemon.
+    #[serde(default)]
+    pub env: BTreeMap<String, Token>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -117,7 +122,8 @@ impl Config {
             _ => config_dir.as_ref().join(path).components().collect(),
         };
         self.state_dir = self.state_dir.as_deref().map(resolve);
-        for agent in self.agents.values_mut() {
+        let of_instances = self.instances.values_mut().map(|instance| &mut instance.agents);
+        for agent in self.agents.iter_mut().chain(of_instances).flat_map(BTreeMap::values_mut) {
             agent.workspace = resolve(&agent.workspace);
             agent.sandbox.resolve_paths(resolve);
             if let Some(program) = agent.command.iter_mut().flatten().next()
@@ -166,10 +172,11 @@ mod tests {
         .unwrap();
         config.resolve_paths("/etc/hub");
         assert_eq!(config.state_dir.unwrap(), std::env::home_dir().unwrap().join("state"));
-        assert_eq!(config.agents["lint"].command.as_deref().unwrap(), ["/etc/hub/review.sh", "./arg"]);
-        assert_eq!(config.agents["lint"].workspace, Path::new("/etc/hub/shop"));
-        assert_eq!(config.agents["sh"].command.as_deref().unwrap(), ["sh"]);
-        assert_eq!(config.agents["sh"].workspace, Path::new("/srv/shop"));
+        let agents = config.agents.unwrap();
+        assert_eq!(agents["lint"].command.as_deref().unwrap(), ["/etc/hub/review.sh", "./arg"]);
+        assert_eq!(agents["lint"].workspace, Path::new("/etc/hub/shop"));
+        assert_eq!(agents["sh"].command.as_deref().unwrap(), ["sh"]);
+        assert_eq!(agents["sh"].workspace, Path::new("/srv/shop"));
     }
 
     #[test]

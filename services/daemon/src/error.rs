@@ -9,6 +9,14 @@ use agenthub_protocol::name::Name;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("instance `{name}`")]
+    Instance { name: String, source: Box<Error> },
+    #[error("the key `{0}` is missing")]
+    MissingKey(&'static str),
+    #[error("`default` is the instance at the top of the config: give `[instances.default]` another name")]
+    ReservedName,
+    #[error("it has the token of `{0}`, and each would disconnect the other: remove one")]
+    SharedToken(String),
     #[error("check `url` in the daemon's config")]
     Url(#[source] agenthub_sdk::Error),
     #[error(
@@ -33,7 +41,7 @@ pub enum Error {
     StateInUse(PathBuf),
     #[error(
         "the hub refuses this daemon's token: it is wrong, revoked or from another instance. \
-         Put a current token in the config; results not yet delivered stay on disk"
+         Pair again with `agenthub connect`; results not yet delivered stay on disk"
     )]
     Unauthorized,
     #[error(
@@ -46,6 +54,21 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether starting again cannot help until somebody changes the token.
+    pub fn needs_the_owner(&self) -> bool {
+        match self {
+            Self::Instance { source, .. } => source.needs_the_owner(),
+            other => matches!(other, Self::Unauthorized | Self::Replaced | Self::NotADaemonToken),
+        }
+    }
+
+    pub(crate) fn of_instance(self, name: &str) -> Self {
+        if name == crate::Instance::DEFAULT {
+            return self;
+        }
+        Self::Instance { name: name.to_owned(), source: Box::new(self) }
+    }
+
     pub(crate) fn state(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         |source| Self::State { path: path.into(), source }
     }

@@ -2,12 +2,12 @@
 //!
 //! Each is filed under the token that the daemon had. A result under another token is *inherited*:
 //! either this daemon's token was rotated, or the result is another daemon's. Only the hub knows
-//! which, so an inherited file is removed only when the hub accepts it.
+//! which, so an inherited result is neither sent nor removed until a `welcome` claims its run.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use agenthub_protocol::frame::Finish;
+use agenthub_protocol::frame::{Attempt, Finish};
 use agenthub_protocol::json;
 use tracing::{error, warn};
 
@@ -59,14 +59,21 @@ impl Journal {
     }
 }
 
+/// The attempts whose results a daemon with the directory `own_dir` would find.
+pub fn undelivered(own_dir: &Path) -> Result<Vec<Attempt>, Error> {
+    let journal = Journal { own: own_dir.join(RESULTS), daemons: own_dir.with_file_name("") };
+    let attempt = |Entry { finish, .. }| Attempt { run: finish.run, attempt: finish.attempt };
+    Ok(journal.load()?.into_iter().map(attempt).collect())
+}
+
 fn read(path: &Path) -> std::io::Result<Finish> {
     Ok(serde_json::from_slice(&fs::read(path)?)?)
 }
 
 impl Entry {
     /// Lets go of a result that the hub has accepted, or has no use for.
-    pub fn settle(self, accepted: bool) {
-        if (accepted || !self.inherited)
+    pub fn settle(self) {
+        if !self.inherited
             && let Err(error) = state::remove_if_present(&self.path)
         {
             warn!(%error, path = ?self.path, "cannot remove a settled result");

@@ -1,9 +1,11 @@
 //! The daemon: it dials the hub, runs agents in git worktrees, and hands back what they answer.
 //!
 //! ```text
+//! instance   the hubs that the daemon serves, each with all of the following to itself
 //! link       the connection: hello, pings, reconnecting
 //! runs       which runs are held, and which results are due
 //! journal    results on disk until the hub acknowledges them
+//! status     the link and the runs, for `agenthub daemon status`
 //! runner     one attempt, from assignment to result
 //! workspace  the session's worktree and branch
 //! prompt     what the agent is told
@@ -25,6 +27,7 @@ mod drivers;
 mod environment;
 mod error;
 mod helper;
+mod instance;
 mod journal;
 mod link;
 mod process;
@@ -35,24 +38,31 @@ mod runner;
 mod runs;
 mod sandbox;
 mod state;
+mod status;
 #[cfg(test)]
 mod testing;
 mod text;
 mod watchdog;
 mod workspace;
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::sync::Arc;
 
-use agenthub_protocol::credential::{Token, TokenKind};
 use agenthub_protocol::limits;
-use agenthub_sdk::Hub;
+use agenthub_protocol::name::Name;
+use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, error, info_span, warn};
 
+use crate::agent::Agent;
 pub use crate::config::{AgentConfig, Config, Driver};
 use crate::environment::Environment;
 pub use crate::error::Error;
+use crate::error::chain;
 pub use crate::helper::run_helper;
+pub use crate::instance::{Instance, InstanceConfig};
 use crate::journal::Journal;
 use crate::link::{Link, Timing};
 use crate::redact::Redactor;
@@ -61,8 +71,10 @@ use crate::runs::Runs;
 use crate::sandbox::Sandbox;
 pub use crate::sandbox::{ModelApi, SandboxCheck, SandboxConfig, check_sandbox};
 use crate::state::State;
+use crate::status::Board;
+pub use crate::status::{LinkState, RunStatus, Status};
 
-/// Serves runs until `shutdown`, or until the hub turns this daemon away for good.
+/// Serves runs until `shutdown`, or until every hub has turned this daemon away for good.
 ///
 /// Either way, working agents are stopped and their work is committed before this returns. The hub
 /// offers their runs again when the daemon is back.
@@ -70,45 +82,113 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<(), Erro
     run_with(config, Timing::default(), shutdown).await
 }
 
-async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -> Result<(), Error> {
-    let hub = Hub::new(&config.url).map_err(Error::Url)?;
-    let token = Token::new(config.token.expose());
-    if !token.is(TokenKind::Daemon) {
-        return Err(Error::NotADaemonToken);
-    }
+/// Finds the mistakes in a config that would stop [`run`] at its start.
+pub fn check_config(config: &Config) -> Result<(), Error> {
+    checked_instances(config).map(drop)
+}
+
+type Agents = BTreeMap<Name, Agent>;
+
+fn checked_instances(config: &Config) -> Result<Vec<(Instance, Agents)>, Error> {
     if !(1..=limits::SLOTS).contains(&config.slots) {
         return Err(Error::Slots);
     }
-    let agents = agent::check_all(config.agents)?;
+    Redactor::new(&config.redact).map_err(Error::Redact)?;
+    let mut checked = Vec::new();
+    for instance in config.instances()? {
+        if instance.agents.is_empty() {
+            warn!(instance = instance.name, "not connecting, since the config gives it no agent");
+            continue;
+        }
+        let agents =
+            agent::check_all(instance.agents.clone()).map_err(|it| it.of_instance(&instance.name))?;
+        checked.push((instance, agents));
+    }
+    if checked.is_empty() { Err(Error::NoAgents) } else { Ok(checked) }
+}
+
+async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -> Result<(), Error> {
+    let instances = checked_instances(&config)?;
     which::which("git").map_err(|_| Error::NoGit)?;
-    let state = State::open(config.state_dir, &token).await?;
-    let bin = state.link_own_binary()?;
-    let environment = Environment::inherit(std::env::vars_os(), &token, &bin)?;
-    let private = config.file.into_iter().collect();
-    let sandbox = Sandbox::new(&agents, private, &state, &environment, &bin)?;
+    let all = config.instances()?;
+    let inherited = inherited_variables(&all);
+    // A sandbox hides what belongs to the other instances too.
+    let workspaces = all.iter().flat_map(|it| it.agents.values()).map(|agent| agent.workspace.clone());
+    let private: Vec<_> = workspaces.chain(config.file.clone()).chain([config.state_root()?]).collect();
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     let redactor =
         Redactor::new(&config.redact).map_err(Error::Redact)?.and_secrets(redact::secrets_among(variables));
-    let journal = Journal::new(&state);
-    let results = journal.load()?;
+    let slots = Arc::new(Semaphore::new(config.slots as usize));
 
-    let link = Link {
-        hub: hub.clone(),
-        token,
-        agents: agents.keys().cloned().collect(),
-        slots: config.slots,
-        timing,
+    // Nothing connects until every instance is ready. Their locks are held until all have ended.
+    let mut served = Vec::new();
+    for (Instance { name, hub, token, state_dir, .. }, agents) in instances {
+        let state = State::open(Some(state_dir), &token).await?;
+        let bin = state.link_own_binary()?;
+        let environment = Environment::inherit(inherited.clone(), &token, &bin)?;
+        let sandbox = Sandbox::new(&agents, private.clone(), &state, &environment, &bin)?;
+        let journal = Journal::new(&state);
+        let results = journal.load()?;
+        let board = Board::new(state.own_dir());
+        let link = Link {
+            hub: hub.clone(),
+            token,
+            agents: agents.keys().cloned().collect(),
+            slots: config.slots,
+            timing,
+            board: board.clone(),
+        };
+        let (redactor, slots) = (redactor.and_secrets([]), slots.clone());
+        let runner = Arc::new(Runner { hub, agents, state, environment, sandbox, redactor, journal, slots });
+        let stop = shutdown.child_token();
+        let runs = Runs::new(runner.clone(), board, results, stop.clone());
+        served.push(Served { name, link, runner, runs, stop });
+    }
+    let is_alone = served.len() == 1;
+    let endings = served.iter_mut().map(|it| {
+        let span = if is_alone { tracing::Span::none() } else { info_span!("instance", name = it.name) };
+        it.serve(is_alone).instrument(span)
+    });
+    let errors: Option<Vec<_>> = join_all(endings).await.into_iter().collect();
+    // Where they differ, the error that a restart may cure decides.
+    errors.into_iter().flatten().min_by_key(Error::needs_the_owner).map_or(Ok(()), Err)
+}
+
+/// What runs may see of the daemon's environment: no instance's token, and not the settings of the
+/// daemon's allocator, which would slow an agent that has the same one.
+fn inherited_variables(instances: &[Instance]) -> Vec<(OsString, OsString)> {
+    let is_private = |(name, value): &(OsString, OsString)| {
+        name.to_string_lossy().starts_with("MIMALLOC_")
+            || instances.iter().any(|it| value.to_string_lossy().contains(it.token.expose()))
     };
-    let slots = Semaphore::new(config.slots as usize);
-    let runner = Arc::new(Runner { hub, agents, state, environment, sandbox, redactor, journal, slots });
-    let stop = shutdown.child_token();
-    let mut runs = Runs::new(runner.clone(), results, stop.clone());
-    let serve = async {
-        let turned_away = stop.run_until_cancelled(link.serve(&mut runs)).await;
-        stop.cancel();
-        runs.wait_for_tasks().await;
-        turned_away.map_or(Ok(()), Err)
-    };
-    tokio::join!(serve, runner.recover_sessions(&stop), stop.run_until_cancelled(runner.sandbox.holds())).0
+    std::env::vars_os().filter(|variable| !is_private(variable)).collect()
+}
+
+struct Served {
+    name: String,
+    link: Link,
+    runner: Arc<Runner>,
+    runs: Runs,
+    stop: CancellationToken,
+}
+
+impl Served {
+    /// Returns why the hub turned the daemon away, or nothing after a shutdown.
+    async fn serve(&mut self, is_alone: bool) -> Option<Error> {
+        let Self { name, link, runner, runs, stop } = self;
+        let serve = async {
+            let turned_away = stop.run_until_cancelled(link.serve(runs)).await;
+            if let Some(reason) = turned_away.as_ref().map(|error| chain(error)) {
+                if !is_alone {
+                    error!(reason, "no longer serving this instance");
+                }
+                link.board.set_link(LinkState::Refused { reason });
+            }
+            stop.cancel();
+            runs.wait_for_tasks().await;
+            turned_away.map(|error| error.of_instance(name))
+        };
+        tokio::join!(serve, runner.recover_sessions(stop), stop.run_until_cancelled(runner.sandbox.holds())).0
+    }
 }

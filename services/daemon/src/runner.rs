@@ -48,7 +48,7 @@ pub struct Runner {
     pub redactor: Redactor,
     pub journal: Journal,
     /// The hub counts slots too, but the machine's owner has the last word.
-    pub slots: Semaphore,
+    pub slots: Arc<Semaphore>,
 }
 
 impl Runner {

@@ -19,6 +19,7 @@ use tracing::{Instrument, info, info_span, warn};
 use crate::control::Control;
 use crate::journal::Entry;
 use crate::runner::Runner;
+use crate::status::Board;
 
 /// Activities beyond this many are dropped: progress may be lost.
 const ACTIVITY_QUEUE: usize = 64;
@@ -27,6 +28,7 @@ const REMEMBERED: usize = 1024;
 
 pub struct Runs {
     runner: Arc<Runner>,
+    board: Arc<Board>,
     shutdown: CancellationToken,
     held: HashMap<RunId, Held>,
     settled: VecDeque<Attempt>,
@@ -52,10 +54,16 @@ impl Held {
 }
 
 impl Runs {
-    pub fn new(runner: Arc<Runner>, results: Vec<Entry>, shutdown: CancellationToken) -> Self {
+    pub fn new(
+        runner: Arc<Runner>,
+        board: Arc<Board>,
+        results: Vec<Entry>,
+        shutdown: CancellationToken,
+    ) -> Self {
         let (activity_sender, activities) = mpsc::channel(ACTIVITY_QUEUE);
         let mut runs = Self {
             runner,
+            board,
             shutdown,
             held: HashMap::new(),
             settled: VecDeque::new(),
@@ -74,15 +82,16 @@ impl Runs {
         self.held.iter().map(|(run, held)| Attempt { run: run.clone(), attempt: held.attempt() }).collect()
     }
 
-    /// Makes our results due at once. Inherited ones wait for `grace`: a hub that does not know
-    /// their runs answers the `hello` with `cancel`, and so never sees their text.
-    pub fn connected(&mut self, grace: Duration) {
+    /// Makes our results due at once. Inherited ones are ours if the hub `claims` their runs, and
+    /// are otherwise let go, so that it never sees their text.
+    pub fn connected(&mut self, claims: &[Attempt]) {
         while self.activities.try_recv().is_ok() {}
-        for held in self.held.values_mut() {
-            if let Held::Finished { entry, due } = held {
-                *due = Instant::now() + if entry.inherited { grace } else { Duration::ZERO };
-            }
-        }
+        self.held.retain(|run, held| {
+            let Held::Finished { entry, due } = held else { return true };
+            *due = Instant::now();
+            entry.inherited &= !claims.contains(&Attempt { run: run.clone(), attempt: entry.finish.attempt });
+            !entry.inherited
+        });
     }
 
     pub fn handle(&mut self, frame: HubFrame) {
@@ -144,7 +153,7 @@ impl Runs {
     fn hold(&mut self, run: RunId, held: Held) {
         match self.held.insert(run, held) {
             Some(Held::Working { cancel, .. }) => cancel.cancel(),
-            Some(Held::Finished { entry, .. }) => entry.settle(false),
+            Some(Held::Finished { entry, .. }) => entry.settle(),
             None => {}
         }
     }
@@ -167,8 +176,9 @@ impl Runs {
         };
         let span = info_span!("run", id = %run, attempt, agent = %assignment.agent);
         self.hold(run, Held::Working { attempt, cancel, token });
-        let runner = self.runner.clone();
-        self.tasks.spawn(async move { runner.run(assignment, control).await }.instrument(span));
+        let (runner, board) = (self.runner.clone(), self.board.clone());
+        let work = async move { board.listing((&assignment).into(), runner.run(assignment, control)).await };
+        self.tasks.spawn(work.instrument(span));
     }
 
     fn task_ended(&mut self, joined: Result<Option<Entry>, JoinError>) {
@@ -177,7 +187,7 @@ impl Runs {
             Some(held) if held.attempt() == entry.finish.attempt => {
                 *held = Held::Finished { entry, due: Instant::now() };
             }
-            _ => entry.settle(false),
+            _ => entry.settle(),
         }
     }
 
@@ -202,7 +212,7 @@ impl Runs {
             } else {
                 warn!(run = %finished.run, "the hub no longer waits for this result; its work stays on its branch");
             }
-            entry.settle(accepted);
+            entry.settle();
             remember(&mut self.settled, finished);
         }
     }

@@ -47,10 +47,9 @@ pub struct Session {
 
 impl State {
     pub async fn open(configured: Option<PathBuf>, token: &Token) -> Result<Self, Error> {
-        let default = || Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("agenthub"));
-        let root = configured.or_else(default).ok_or(Error::NoHome)?;
+        let root = configured.or_else(default_root).ok_or(Error::NoHome)?;
         let root = create_layout(&root).map_err(Error::state(root))?;
-        let own = root.join("daemons").join(text::short_hash(token.expose(), 16));
+        let own = daemon_dir(&root, token);
         match Lock::acquire(&own, DAEMON_PATIENCE).await {
             Ok(lock) => Ok(Self { root, own, _lock: lock }),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Error::StateInUse(root)),
@@ -92,6 +91,15 @@ impl State {
         let lock = Lock::acquire(&dir, SESSION_PATIENCE).await?;
         Ok(Session { id: id.clone(), dir, worktree: self.root.join("worktrees").join(name), lock })
     }
+}
+
+pub fn default_root() -> Option<PathBuf> {
+    Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("agenthub"))
+}
+
+/// The directory of one token.
+pub fn daemon_dir(root: &Path, token: &Token) -> PathBuf {
+    root.join("daemons").join(text::short_hash(token.expose(), 16))
 }
 
 fn create_layout(root: &Path) -> io::Result<PathBuf> {

@@ -48,11 +48,6 @@ impl Error {
 
 impl From<tungstenite::Error> for Error {
     fn from(error: tungstenite::Error) -> Self {
-        match error {
-            tungstenite::Error::Http(answer) => {
-                Self::from_answer(answer.status(), answer.body().as_deref().unwrap_or_default())
-            }
-            other => Self::Socket(Box::new(other)),
-        }
+        Self::Socket(Box::new(error))
     }
 }

@@ -1,6 +1,6 @@
 //! An instance's address, and the HTTP plumbing that every client shares.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use agenthub_protocol::Discovery;
 use agenthub_protocol::credential::Token;
@@ -23,6 +23,9 @@ pub fn install_crypto_provider() {
 }
 
 /// One instance, hosted or self-hosted. Clones share a connection pool.
+///
+/// An `https` URL is reached through `HTTPS_PROXY` unless `NO_PROXY` names it, and is checked against
+/// the system's certificates.
 #[derive(Debug, Clone)]
 pub struct Hub {
     url: Url,
@@ -56,13 +59,20 @@ impl Hub {
         send(self.request(Method::GET, &[])).await
     }
 
+    /// The hub's time, to the second, where its answer has a `Date`.
+    pub async fn clock(&self) -> Result<Option<SystemTime>, Error> {
+        let answer = self.request(Method::GET, &[]).send().await?;
+        let date = answer.headers().get(http::header::DATE).and_then(|date| date.to_str().ok());
+        Ok(date.and_then(|date| httpdate::parse_http_date(date).ok()))
+    }
+
     /// Trades a one-time code for its daemon and a new token, which revokes the daemon's older ones.
     pub async fn pair(&self, code: Token) -> Result<Daemon, Error> {
         send(self.request(Method::POST, &["pair"]).bearer_auth(code.expose())).await
     }
 
     /// The URL of `/v1/<segments…>`, each segment escaped.
-    pub(crate) fn endpoint(&self, segments: &[&str]) -> Url {
+    fn endpoint(&self, segments: &[&str]) -> Url {
         let mut url = self.url.clone();
         url.path_segments_mut().expect("an http URL has a path").pop_if_empty().push("v1").extend(segments);
         url

@@ -73,13 +73,15 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
     announce(&repository, &agents, &link, &hub.url, &state, format)?;
 
     let daemon = agenthub_daemon::Config {
-        url: hub.url.clone(),
-        token,
+        url: Some(hub.url.clone()),
+        token: Some(token),
         state_dir: Some(state.daemon_folder()),
         file: None,
         redact: Vec::new(),
         slots: agenthub_daemon::Config::DEFAULT_SLOTS,
-        agents: agents.configs,
+        agents: Some(agents.configs),
+        instances: [].into(),
+        env: [].into(),
     };
     // Whichever part ends first, they stop in this order, so that each can still reach the next.
     let stop_page = CancellationToken::new();

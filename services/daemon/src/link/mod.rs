@@ -2,8 +2,10 @@
 
 #[cfg(test)]
 mod tests;
+mod waking;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use agenthub_protocol::VERSION;
@@ -18,6 +20,7 @@ use tracing::{info, warn};
 use crate::Error;
 use crate::error::chain;
 use crate::runs::Runs;
+use crate::status::{Board, LinkState};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// Jitter adds up to as much again.
@@ -35,12 +38,21 @@ pub struct Timing {
     pub silence: Duration,
     /// How long a `finish` waits for its `finished` before it is sent again.
     pub repeat: Duration,
+    /// A leap of the clock past this counts as sleep.
+    pub sleep: Duration,
 }
 
 impl Default for Timing {
     fn default() -> Self {
         let secs = Duration::from_secs;
-        Self { connect: secs(10), send: secs(30), ping: secs(10), silence: secs(30), repeat: secs(3) }
+        Self {
+            connect: secs(10),
+            send: secs(30),
+            ping: secs(10),
+            silence: secs(30),
+            repeat: secs(3),
+            sleep: secs(15),
+        }
     }
 }
 
@@ -50,6 +62,7 @@ pub struct Link {
     pub agents: Vec<Name>,
     pub slots: u32,
     pub timing: Timing,
+    pub board: Arc<Board>,
 }
 
 /// Why a connection ended, or never began.
@@ -70,18 +83,30 @@ impl From<tokio::time::error::Elapsed> for Lost {
 impl Link {
     /// Connects and reconnects until the hub turns the daemon away for good.
     pub async fn serve(&self, runs: &mut Runs) -> Error {
+        let mut reached_before = false;
+        loop {
+            tokio::select! {
+                biased;
+                () = waking::woke(self.timing.sleep) => {}
+                error = self.stay_connected(runs, &mut reached_before) => return error,
+            }
+            info!("this machine has slept; dialling the hub again");
+            self.board.set_link(LinkState::Connecting);
+        }
+    }
+
+    async fn stay_connected(&self, runs: &mut Runs, reached_before: &mut bool) -> Error {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(FIRST_RETRY)
             .with_max_delay(LONGEST_RETRY)
             .with_jitter()
             .without_max_times();
         let mut delays = backoff.build();
-        let mut reached_before = false;
         let mut last_reason = String::new();
         loop {
             let lost = match self.connect(runs).await {
                 Ok(socket) => {
-                    reached_before = true;
+                    *reached_before = true;
                     last_reason.clear();
                     let since = Instant::now();
                     let Err(lost) = self.relay(socket, runs).await;
@@ -93,12 +118,13 @@ impl Link {
                 Err(lost) => lost,
             };
             let reason = chain(&lost);
-            if let Some(error) = final_error(lost, reached_before) {
+            if let Some(error) = final_error(lost, *reached_before) {
                 return error;
             }
             // A night without a network is one line in the log.
             if reason != last_reason {
                 warn!(reason, "no connection to the hub; trying again until it is back");
+                self.board.set_link(LinkState::Offline { reason: reason.clone() });
                 last_reason = reason;
             }
             sleep(delays.next().unwrap_or(LONGEST_RETRY)).await;
@@ -113,13 +139,17 @@ impl Link {
             socket.send(&DaemonFrame::Hello(hello)).await?;
             loop {
                 match receive(&mut socket).await? {
-                    Some(HubFrame::Welcome { agents, .. }) => return Ok::<_, SdkError>((socket, agents)),
+                    Some(HubFrame::Welcome { agents, running }) => {
+                        runs.connected(&running);
+                        return Ok::<_, SdkError>((socket, agents));
+                    }
                     Some(frame) => runs.handle(frame),
                     None => {}
                 }
             }
         };
         let (socket, served) = timeout(self.timing.connect, handshake).await??;
+        self.board.set_link(LinkState::Connected);
         info!(url = self.hub.url(), "connected to the hub");
         for agent in self.agents.iter().filter(|agent| !served.contains(agent)) {
             warn!(%agent, "the hub does not list this agent for this daemon; add it there to get its runs");
@@ -129,7 +159,6 @@ impl Link {
 
     async fn relay(&self, mut socket: DaemonSocket, runs: &mut Runs) -> Result<Infallible, Lost> {
         let Timing { send, ping, silence, repeat, .. } = self.timing;
-        runs.connected(repeat);
         let mut heard = Instant::now();
         let mut pinged = Instant::now();
         loop {

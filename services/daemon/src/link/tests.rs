@@ -25,6 +25,7 @@ const QUICK: Timing = Timing {
     ping: Duration::from_millis(50),
     silence: PATIENCE,
     repeat: Duration::from_millis(100),
+    sleep: Duration::MAX,
 };
 
 struct Fixture {
@@ -50,11 +51,15 @@ impl Fixture {
         let config = Config {
             file: None,
             redact: Vec::new(),
-            url: format!("http://{}", listener.local_addr().unwrap()),
-            token: Token::new("ahd_first"),
+            url: Some(format!("http://{}", listener.local_addr().unwrap())),
+            token: Some(Token::new("ahd_first")),
+            instances: [].into(),
+            env: [].into(),
             state_dir: Some(root.path().join("state")),
             slots: 4,
-            agents: [("bot".parse().unwrap(), AgentConfig { command: Some(command.into()), ..agent })].into(),
+            agents: Some(
+                [("bot".parse().unwrap(), AgentConfig { command: Some(command.into()), ..agent })].into(),
+            ),
         };
         Self { root, listener, config }
     }
@@ -68,22 +73,30 @@ impl Fixture {
         timeout(PATIENCE, self.listener.accept()).await.unwrap().unwrap().0
     }
 
+    /// As a hub that knows every run of the `hello`.
     async fn accept(&self) -> Peer {
+        let mut peer = self.hello().await;
+        peer.send(json!({"type": "welcome", "agents": ["bot"], "running": peer.running})).await;
+        peer
+    }
+
+    async fn hello(&self) -> Peer {
         let socket = tokio_tungstenite::accept_async(self.dialled().await).await.unwrap();
         let mut peer = Peer { socket, running: Value::Null };
         peer.running = peer.next().await["running"].take();
-        peer.send(json!({"type": "welcome", "agents": ["bot"]})).await;
         peer
     }
 
     async fn answer_with(&self, status: &str) {
         let mut stream = self.dialled().await;
-        stream.write_all(format!("HTTP/1.1 {status}\r\ncontent-length: 0\r\n\r\n").as_bytes()).await.unwrap();
+        stream.peek(&mut [0]).await.unwrap();
+        let answer = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+        stream.write_all(answer.as_bytes()).await.unwrap();
         let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
     }
 
     fn results(&self) -> Vec<PathBuf> {
-        let found = sh(self.root.path(), "find state/daemons -name '*.json'");
+        let found = sh(self.root.path(), "find state/daemons -path '*/results/*.json'");
         found.lines().map(|path| self.root.path().join(path)).collect()
     }
 
@@ -256,7 +269,7 @@ async fn odd_frames_run_nothing_and_keep_the_link() {
 async fn a_rotated_token_delivers_what_the_old_one_left() {
     let mut fixture = Fixture::new("echo kept").await;
     fixture.leave_a_result().await;
-    fixture.config.token = Token::new("ahd_second");
+    fixture.config.token = Some(Token::new("ahd_second"));
     let daemon = fixture.start(QUICK);
     let mut peer = fixture.accept().await;
     assert_eq!(peer.running, json!([{"run": "run_1", "attempt": 1}]));
@@ -270,9 +283,14 @@ async fn a_rotated_token_delivers_what_the_old_one_left() {
 async fn another_daemons_result_is_neither_shown_nor_removed() {
     let mut fixture = Fixture::new("echo private").await;
     fixture.leave_a_result().await;
-    fixture.config.token = Token::new("ahd_stranger");
-    let daemon = fixture.start(Timing { repeat: PATIENCE, ..QUICK });
-    let mut peer = fixture.accept().await;
+    fixture.config.token = Some(Token::new("ahd_stranger"));
+    let daemon = fixture.start(QUICK);
+    let mut peer = fixture.hello().await;
+    peer.send(json!({"type": "welcome", "agents": ["bot"], "running": []})).await;
+    // A result that was due would have gone out by the second ping.
+    for _ in 0..2 {
+        assert!(peer.socket.next().await.unwrap().unwrap().is_ping());
+    }
     peer.send(json!({"type": "cancel", "run": "run_1", "attempt": 1})).await;
     assert_eq!(
         peer.next().await,
@@ -317,7 +335,7 @@ async fn a_state_directory_takes_one_daemon_for_each_token() {
     let first = fixture.start(QUICK);
     let _first_link = fixture.accept().await;
     assert!(matches!(fixture.start(QUICK).ended().await, Err(Error::StateInUse(_))));
-    fixture.config.token = Token::new("ahd_second");
+    fixture.config.token = Some(Token::new("ahd_second"));
     let second = fixture.start(QUICK);
     let _second_link = fixture.accept().await;
     first.stop().await;

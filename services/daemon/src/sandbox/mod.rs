@@ -46,7 +46,7 @@ use crate::environment::{self, Environment};
 use crate::error::Halt;
 use crate::process::own_binary;
 use crate::state::{Session, State};
-use crate::{AgentConfig, Config, Error};
+use crate::{AgentConfig, Error};
 
 /// These move the owner's logins and settings out of her home.
 const HOME_PARTS: [&str; 6] =
@@ -77,10 +77,10 @@ pub struct SandboxCheck {
     pub keys: BTreeMap<Name, Result<(), String>>,
 }
 
-pub async fn check_sandbox(config: &Config) -> SandboxCheck {
+pub async fn check_sandbox(agents: &BTreeMap<Name, AgentConfig>) -> SandboxCheck {
     let key = |(name, agent): (&Name, _)| (name.clone(), Upstream::of(agent).map(drop));
     let holds = probe::check(&own_binary::installed().unwrap_or_default()).await;
-    SandboxCheck { holds, keys: config.agents.iter().map(key).collect() }
+    SandboxCheck { holds, keys: agents.iter().map(key).collect() }
 }
 
 /// For the redactor. An unconfined run can read any agent's key.
