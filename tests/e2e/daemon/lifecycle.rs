@@ -1,5 +1,7 @@
 //! Starting, cancelling and stopping.
 
+use std::os::unix::fs::MetadataExt;
+
 use serde_json::json;
 
 use super::laptop::{Laptop, first_lines};
@@ -48,6 +50,13 @@ async fn a_revoked_daemon_stops_its_agent_and_says_why() {
     assert!(laptop.daemon().finish().await.failure().contains("revoked"));
     assert!(!agent.is_alive());
     assert!(run(&mut with_old_token).await.failure().contains("revoked"));
+}
+
+#[tokio::test]
+async fn only_root_can_read_the_daemons_environment() {
+    let mut laptop = Laptop::running("true").await;
+    let file = std::fs::metadata(format!("/proc/{}/environ", laptop.daemon().pid())).unwrap();
+    assert_eq!((file.uid(), file.mode() & 0o777), (0, 0o400));
 }
 
 #[tokio::test]

@@ -180,7 +180,11 @@ impl Permit<'_> {
         } else {
             view.set(&session.worktree, Entry::ReadOnly);
         }
-        let mut cell = Cell::new(view, session.dir.join("sandbox"), &sandbox.search_path, port)
+        // A driver may put files for its CLI here, later on.
+        let drivers_files = session.dir.join("driver");
+        view.set(&drivers_files, Entry::ReadOnly);
+        let mut cell = std::fs::create_dir_all(drivers_files)
+            .and_then(|()| Cell::new(view, session.dir.join("sandbox"), &sandbox.search_path, port))
             .map_err(|error| Halt::local("no_sandbox", "prepare the sandbox's home", &error))?;
         for (name, value) in &settings.env {
             cell.environment.set(name, value);
