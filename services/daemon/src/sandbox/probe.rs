@@ -49,7 +49,7 @@ async fn report(binary: &Path) -> io::Result<String> {
         (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
     let ports = [open.local_addr()?.port(), other.local_addr()?.port()];
 
-    let mut view = View::of_system(&[]);
+    let mut view = View::of_system(std::slice::from_ref(&dir));
     view.show(binary);
     view.set(&shown, Entry::ReadOnly);
     let mut launch = Cell::new(view, dir.clone(), "/usr/bin".as_ref(), ports[0])?.launch(binary, &shown)?;
