@@ -1,6 +1,7 @@
 //! A run's only way to its thread. The agent's `AGENTHUB_URL` leads here and not to the hub, so that
 //! everything it says is redacted, and so that a sandbox needs no network.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use agenthub_protocol::action::{Action, ActionType, ActivityKind, File, IDEMPOTENCY_HEADER};
@@ -35,6 +36,7 @@ pub struct Relay {
     wait_secs: u32,
     /// Comments that answered the agent's questions.
     answers: Mutex<Vec<Comment>>,
+    has_replied: AtomicBool,
 }
 
 impl Relay {
@@ -45,12 +47,25 @@ impl Relay {
         redactor: Redactor,
     ) -> Arc<Self> {
         let (watchdog, wait_secs) = (Watchdog::new(config), config.approval_secs);
-        Arc::new(Self { assignment, control, redactor, watchdog, wait_secs, answers: Mutex::default() })
+        Arc::new(Self {
+            assignment,
+            control,
+            redactor,
+            watchdog,
+            wait_secs,
+            answers: Mutex::default(),
+            has_replied: false.into(),
+        })
     }
 
     /// What the agent shows to be let in.
     pub fn token(&self) -> &Token {
         &self.assignment.token
+    }
+
+    /// Whether the thread has heard from the agent itself in this attempt.
+    pub fn has_replied(&self) -> bool {
+        self.has_replied.load(Ordering::Relaxed)
     }
 
     /// Shows progress, if the platform wants it and the link has room for it. A secret is found only
@@ -134,7 +149,11 @@ async fn act(State(relay): State<Arc<Relay>>, headers: HeaderMap, body: Bytes) -
         Some(key) => agents_key(&String::from_utf8_lossy(key.as_bytes())),
         None => uuid::Uuid::new_v4().to_string(),
     };
-    Ok((StatusCode::ACCEPTED, Json(relay.control.client().try_act(&action, &key).await?)).into_response())
+    let accepted = relay.control.client().try_act(&action, &key).await?;
+    relay
+        .has_replied
+        .fetch_or(!matches!(action, Action::Status { .. } | Action::Activity { .. }), Ordering::Relaxed);
+    Ok((StatusCode::ACCEPTED, Json(accepted)).into_response())
 }
 
 async fn ask(
