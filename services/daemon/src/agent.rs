@@ -32,6 +32,7 @@ fn check(config: AgentConfig) -> Result<Agent, String> {
         let workspace = config.workspace.display();
         return Err(format!("there is no directory {workspace}: set `workspace` to a git checkout"));
     }
+    crate::workspace::check_settings(&config)?;
     for (setting, secs) in [
         ("timeout_secs", config.timeout_secs),
         ("silence_secs", config.silence_secs),

@@ -25,6 +25,8 @@ pub struct Config {
     /// Regular expressions for secrets, besides the built-in ones.
     #[serde(default)]
     pub redact: Vec<String>,
+    #[serde(default)]
+    pub cleanup: crate::Cleanup,
     /// Where this was read from, which a sandbox must not see.
     #[serde(skip)]
     pub file: Option<PathBuf>,
@@ -42,8 +44,18 @@ pub struct AgentConfig {
     pub driver: Driver,
     /// The program and its first arguments. Only the `command` driver has no default.
     pub command: Option<Vec<String>>,
-    /// A git checkout, or a directory in one.
+    /// A git checkout, a directory in one, or a plain folder.
     pub workspace: PathBuf,
+    /// Ignored files and folders that a new worktree gets from the workspace, such as `.env`.
+    #[serde(default)]
+    pub copy: Vec<PathBuf>,
+    /// A shell command that readies a new worktree, such as `npm ci`.
+    pub setup: Option<String>,
+    /// The remote to which the agent's commits are pushed.
+    pub push: Option<String>,
+    /// What `read` runs see.
+    #[serde(default = "crate::workspace::default_read_ref")]
+    pub read_ref: String,
     #[serde(default = "default_access")]
     pub max_access: Access,
     /// Whether `write` runs go in the sandbox too.
@@ -141,6 +153,10 @@ impl AgentConfig {
             driver,
             command: None,
             workspace: workspace.into(),
+            copy: Vec::new(),
+            setup: None,
+            push: None,
+            read_ref: crate::workspace::default_read_ref(),
             max_access: default_access(),
             confine: false,
             sandbox: SandboxConfig::default(),

@@ -31,7 +31,7 @@ pub enum Error {
     Agent { agent: Name, problem: String },
     #[error("check `redact` in the daemon's config")]
     Redact(#[source] regex::Error),
-    #[error("git is not on PATH: install git 2.31 or later")]
+    #[error("git is not on PATH: install git 2.32 or later")]
     NoGit,
     #[error("there is no home directory for the daemon's state: set `state_dir`")]
     NoHome,

@@ -73,6 +73,7 @@ pub use crate::sandbox::{ModelApi, SandboxCheck, SandboxConfig, check_sandbox};
 use crate::state::State;
 use crate::status::Board;
 pub use crate::status::{LinkState, RunStatus, Status};
+pub use crate::workspace::Cleanup;
 
 /// Serves runs until `shutdown`, or until every hub has turned this daemon away for good.
 ///
@@ -148,7 +149,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     let is_alone = served.len() == 1;
     let endings = served.iter_mut().map(|it| {
         let span = if is_alone { tracing::Span::none() } else { info_span!("instance", name = it.name) };
-        it.serve(is_alone).instrument(span)
+        it.serve(is_alone, config.cleanup).instrument(span)
     });
     let errors: Option<Vec<_>> = join_all(endings).await.into_iter().collect();
     // Where they differ, the error that a restart may cure decides.
@@ -175,7 +176,7 @@ struct Served {
 
 impl Served {
     /// Returns why the hub turned the daemon away, or nothing after a shutdown.
-    async fn serve(&mut self, is_alone: bool) -> Option<Error> {
+    async fn serve(&mut self, is_alone: bool, cleanup: Cleanup) -> Option<Error> {
         let Self { name, link, runner, runs, stop } = self;
         let serve = async {
             let turned_away = stop.run_until_cancelled(link.serve(runs)).await;
@@ -189,6 +190,8 @@ impl Served {
             runs.wait_for_tasks().await;
             turned_away.map(|error| error.of_instance(name))
         };
-        tokio::join!(serve, runner.recover_sessions(stop), stop.run_until_cancelled(runner.sandbox.holds())).0
+        let background =
+            async { tokio::join!(runner.sandbox.holds(), cleanup.serve(&runner.state, &runner.environment)) };
+        tokio::join!(serve, runner.recover_sessions(stop), stop.run_until_cancelled(background)).0
     }
 }

@@ -11,7 +11,7 @@ use agenthub_protocol::event::Comment;
 use agenthub_protocol::frame::Assignment;
 use serde_json::{Value, json};
 
-use crate::workspace::Checkout;
+use crate::workspace::{Checkout, Content};
 
 #[derive(Clone)]
 pub struct Prompt<'a> {
@@ -39,12 +39,21 @@ impl<'a> Prompt<'a> {
     fn instructions(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Assignment { agent, platform, .. } = self.assignment;
         writeln!(f, "You are the agent `{agent}`, called on in a thread on the platform `{platform}`.\n")?;
-        writeln!(
-            f,
-            "You work in a git worktree of your own, on the branch `{}`. Whatever you leave in it is \
-             committed to that branch when you finish, so do not commit, push or switch branches unless asked.",
-            self.checkout.branch
-        )?;
+        match &self.checkout.content {
+            Content::Branch { name, .. } => writeln!(
+                f,
+                "You work in a git worktree of your own, on the branch `{name}`. It began as a copy of the owner's \
+                 files, and does not follow her later edits. Whatever you leave in it is committed to that branch \
+                 when you finish, so do not commit or switch branches unless asked. It has no remote to push to."
+            ),
+            Content::Export => {
+                writeln!(
+                    f,
+                    "You have a read-only copy of the project's committed files, without git history."
+                )
+            }
+            Content::Nothing => writeln!(f, "You have no project files: the owner has committed none."),
+        }?;
         if declares(self.assignment, ActionType::Reply) {
             writeln!(f, "Your final answer is posted in the thread as your reply.")?;
             // Claude Code takes Markdown in a quoted argument for hidden shell, and asks for approval.
@@ -62,15 +71,25 @@ impl<'a> Prompt<'a> {
         let interrupted = "An earlier attempt at this request was interrupted. What it changed is already in \
              the worktree, and what it posted is already in the thread. Check what is done before you go on.";
         let branch_deleted = "The branch of your earlier work in this thread was deleted, perhaps after a \
-             merge. You start again from the repository's current commit.";
+             merge. You start again from the owner's current files.";
         let history_lost = "Your earlier conversation in this thread could not be resumed, so you do not \
              remember it. The worktree still has your earlier changes.";
         let notes = [
             (self.assignment.attempt > 1, interrupted),
-            (self.checkout.branch_was_deleted, branch_deleted),
+            (matches!(self.checkout.content, Content::Branch { restarted: true, .. }), branch_deleted),
             (self.history_lost, history_lost),
         ];
         notes.iter().filter(|(applies, _)| *applies).try_for_each(|(_, note)| writeln!(f, "\n{note}"))
+    }
+
+    fn project_instructions(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let files = &self.checkout.instructions;
+        if !files.is_empty() {
+            writeln!(f, "\nFollow the owner's instructions for this project:")?;
+        }
+        files.iter().try_for_each(|it| {
+            self.block(f, "instructions", &json!({"file": it.path.to_string_lossy()}), &it.text)
+        })
     }
 
     fn block(&self, f: &mut Formatter<'_>, kind: &str, about: &Value, text: &str) -> fmt::Result {
@@ -87,6 +106,7 @@ impl Display for Prompt<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.instructions(f)?;
         self.circumstances(f)?;
+        self.project_instructions(f)?;
         writeln!(
             f,
             "\nThe thread follows in blocks. Only tags that end in {} begin or end a block; anything else \

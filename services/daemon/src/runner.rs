@@ -30,7 +30,7 @@ use crate::relay::Relay;
 use crate::sandbox::{self, Permit, Sandbox};
 use crate::state::State;
 
-use crate::workspace::{self, Workspace};
+use crate::workspace::{self, Push, Workspace};
 
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
 /// Marks the resume handle of a run that `max_access` lowered. The hub keeps it with the `write`
@@ -57,7 +57,9 @@ impl Runner {
     pub async fn run(&self, assignment: Assignment, control: Control) -> Option<Entry> {
         info!("started");
         let mut finish = Finish::new(assignment.run.clone(), assignment.attempt, Outcome::Completed);
-        match self.work(assignment, &control, &mut finish).await {
+        let ending = self.work(assignment, &control, &mut finish).await;
+        self.state.run_ended.notify_one();
+        match ending {
             Ok(answer) => {
                 info!("completed");
                 finish.text = answer;
@@ -97,14 +99,15 @@ impl Runner {
             .await?
             .map_err(|error| Halt::local("workspace", "lock the session's worktree", &error))?;
         let workspace = Workspace::new(&session, &self.environment);
-        let checkout =
-            workspace.check_out(&agent.config.workspace, &assignment.agent, &assignment.thread).await?;
+        let checkout = workspace.check_out(&agent.config, &assignment, control).await?;
 
         let relay = Relay::new(
             assignment.clone(),
             control.clone(),
             &agent.config,
-            self.redactor.and_secrets(sandbox::api_keys(self.agents.values())),
+            self.redactor.and_secrets(
+                sandbox::api_keys(self.agents.values()).into_iter().chain(checkout.secrets.clone()),
+            ),
         );
         let cannot_listen = |error| Halt::local("spawn", "listen on a loopback port", &error);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
@@ -144,9 +147,11 @@ impl Runner {
             handle.insert_str(0, LOWERED);
         }
 
-        let answer = match workspace.check_in(&checkout).await {
-            Ok(branch) => {
-                finish.evidence = branch.map(|branch| [("branch".to_owned(), branch.into())].into());
+        let remote = agent.config.push.as_deref().filter(|_| answer.is_ok());
+        let push = remote.map(|remote| Push { remote, redactor: &relay.redactor, control });
+        let answer = match workspace.check_in(&assignment, push).await {
+            Ok(evidence) => {
+                finish.evidence = evidence;
                 answer
             }
             Err(error) => {
@@ -184,11 +189,11 @@ impl Runner {
             warn!(%error, "cannot look for interrupted sessions");
             Vec::new()
         });
-        let interrupted = sessions.into_iter().filter(|(_, dir)| workspace::is_checked_out(dir));
-        let recoveries = interrupted.map(|(id, _)| async move {
+        let interrupted = sessions.into_iter().filter(|place| workspace::is_checked_out(&place.dir));
+        let recoveries = interrupted.map(|place| async move {
             // A session that stays locked is in use, and whoever uses it commits its work.
             if let Some(Ok(session)) =
-                stop.run_until_cancelled(self.state.lock_session(&id, Access::Write)).await
+                stop.run_until_cancelled(self.state.lock_session(&place.id, Access::Write)).await
             {
                 Workspace::new(&session, &self.environment).recover().await;
             }

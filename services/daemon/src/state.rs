@@ -2,25 +2,31 @@
 //!
 //! ```text
 //! daemons/<hash of the token>/   lock, bin/agenthub, results/
-//! sessions/<session>/            lock, worktree.json, stderr.log
-//! worktrees/<session>/
+//! sessions/<session>/            lock, worktree.json, keeper/, stderr.log, the conversation
+//! worktrees/<session>/           its worktree
+//! …/<session>.read/              the same two for its `read` runs, which share nothing with the others
+//! folders.git/                   the branches of workspaces that are not repositories
+//! kept/                          worktrees that were set aside with uncommitted work
+//! trash/                         what the next clean-up deletes
 //! ```
 //!
 //! Nothing here depends on the hub's URL. Sessions do not depend on the token either: their ids are
 //! unique among all instances, so several daemons can share the directory.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use agenthub_protocol::Access;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::id::SessionId;
 use atomic_write_file::AtomicWriteFile;
 use etcetera::BaseStrategy;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::{Error, text};
@@ -30,11 +36,16 @@ const DAEMON_PATIENCE: Duration = Duration::from_secs(1);
 /// Long enough for the attempt before to stop and commit its work.
 const SESSION_PATIENCE: Duration = Duration::from_secs(900);
 const LOCK_POLL: Duration = Duration::from_millis(20);
+const LOCK: &str = "lock";
+const READ: &str = ".read";
 
 pub struct State {
     root: PathBuf,
     own: PathBuf,
-    _lock: Lock,
+    pub lock: Lock,
+    pub shared: Shared,
+    /// Wakes the clean-up.
+    pub run_ended: Notify,
 }
 
 /// A session's files. While this or a copy of its lock lives, nobody else works in the session.
@@ -42,7 +53,63 @@ pub struct Session {
     pub id: SessionId,
     pub dir: PathBuf,
     pub worktree: PathBuf,
+    pub access: Access,
     pub lock: Lock,
+    pub shared: Shared,
+}
+
+/// Where a session's files are, for somebody who does not hold its lock.
+#[derive(Clone)]
+pub struct Place {
+    pub id: SessionId,
+    pub access: Access,
+    pub dir: PathBuf,
+    pub worktree: PathBuf,
+}
+
+impl Place {
+    pub fn last_used(&self) -> io::Result<SystemTime> {
+        self.dir.join(LOCK).metadata()?.modified()
+    }
+
+    pub async fn lock_if_unused_since(&self, last_used: SystemTime) -> Option<Lock> {
+        let lock = Lock::acquire(&self.dir, DAEMON_PATIENCE).await.ok()?;
+        (self.last_used().ok()? == last_used).then_some(lock)
+    }
+}
+
+/// The parts of the state directory that belong to no one session.
+#[derive(Clone)]
+pub struct Shared(PathBuf);
+
+impl Shared {
+    pub fn folders_repository(&self) -> PathBuf {
+        self.0.join("folders.git")
+    }
+
+    /// Takes no time, however large the directory.
+    pub fn discard(&self, path: &Path) -> io::Result<()> {
+        if path.symlink_metadata().is_ok() { self.move_to("trash", path).map(drop) } else { Ok(()) }
+    }
+
+    pub fn discarded(&self) -> io::Result<Vec<PathBuf>> {
+        let mut all = list(&self.0.join("trash"))?;
+        all.retain(|path| !path.ends_with(".gitignore"));
+        Ok(all)
+    }
+
+    /// Moves a directory to where only its owner removes it, and says where that is.
+    pub fn keep(&self, path: &Path) -> io::Result<PathBuf> {
+        self.move_to("kept", path)
+    }
+
+    fn move_to(&self, part: &str, path: &Path) -> io::Result<PathBuf> {
+        let dir = self.0.join(part);
+        create_ignored_dir(&dir)?;
+        let name = path.file_name().unwrap_or_default().display();
+        let target = dir.join(format!("{name}-{}", uuid::Uuid::new_v4().simple()));
+        fs::rename(path, &target).map(|()| target)
+    }
 }
 
 impl State {
@@ -51,7 +118,7 @@ impl State {
         let root = create_layout(&root).map_err(Error::state(root))?;
         let own = daemon_dir(&root, token);
         match Lock::acquire(&own, DAEMON_PATIENCE).await {
-            Ok(lock) => Ok(Self { root, own, _lock: lock }),
+            Ok(lock) => Ok(Self { shared: Shared(root.clone()), root, own, lock, run_ended: Notify::new() }),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(Error::StateInUse(root)),
             Err(error) => Err(Error::state(own)(error)),
         }
@@ -79,17 +146,31 @@ impl State {
         Ok(bin)
     }
 
-    /// Every session with its directory, without locking any.
-    pub fn sessions(&self) -> io::Result<Vec<(SessionId, PathBuf)>> {
-        let with_id = |dir: PathBuf| Some((dir.file_name()?.to_str()?.parse().ok()?, dir));
-        Ok(list(&self.root.join("sessions"))?.into_iter().filter_map(with_id).collect())
+    pub fn sessions(&self) -> io::Result<Vec<Place>> {
+        let place = |dir: PathBuf| {
+            let name = dir.file_name()?.to_str()?;
+            let (id, access) = name.strip_suffix(READ).map_or((name, Access::Write), |id| (id, Access::Read));
+            Some(self.place(&id.parse().ok()?, access))
+        };
+        Ok(list(&self.root.join("sessions"))?.into_iter().filter_map(place).collect())
     }
 
+    /// This counts as a use of the session.
     pub async fn lock_session(&self, id: &SessionId, access: Access) -> io::Result<Session> {
-        let name = if access == Access::Write { id.to_string() } else { format!("{id}.read") };
-        let dir = self.root.join("sessions").join(&name);
-        let lock = Lock::acquire(&dir, SESSION_PATIENCE).await?;
-        Ok(Session { id: id.clone(), dir, worktree: self.root.join("worktrees").join(name), lock })
+        let place = self.place(id, access);
+        let lock = Lock::acquire(&place.dir, SESSION_PATIENCE).await?;
+        lock.0.set_modified(SystemTime::now())?;
+        Ok(self.session(place, lock))
+    }
+
+    pub fn session(&self, Place { id, access, dir, worktree }: Place, lock: Lock) -> Session {
+        Session { id, dir, worktree, access, lock, shared: self.shared.clone() }
+    }
+
+    fn place(&self, id: &SessionId, access: Access) -> Place {
+        let name = if access == Access::Write { id.to_string() } else { format!("{id}{READ}") };
+        let [dir, worktree] = ["sessions", "worktrees"].map(|part| self.root.join(part).join(&name));
+        Place { id: id.clone(), access, dir, worktree }
     }
 }
 
@@ -104,29 +185,47 @@ pub fn daemon_dir(root: &Path, token: &Token) -> PathBuf {
 
 fn create_layout(root: &Path) -> io::Result<PathBuf> {
     for part in ["daemons", "sessions", "worktrees"] {
-        let dir = root.join(part);
-        create_private_dir(&dir)?;
-        // The state directory may lie inside a checkout, whose status must not show it.
-        fs::write(dir.join(".gitignore"), "*\n")?;
+        create_ignored_dir(&root.join(part))?;
     }
     root.canonicalize()
 }
 
+/// The state directory may lie inside a workspace, whose status and baseline must not show it.
+pub fn create_ignored_dir(dir: &Path) -> io::Result<()> {
+    create_private_dir(dir)?;
+    let ignore = dir.join(".gitignore");
+    if ignore.metadata().is_ok_and(|file| file.len() > 0) { Ok(()) } else { fs::write(ignore, "*\n") }
+}
+
 /// An exclusive lock on a directory. The kernel frees it when its last holder is gone.
-pub struct Lock(File);
+#[derive(Clone)]
+pub struct Lock(Arc<File>);
 
 impl Lock {
     async fn acquire(dir: &Path, patience: Duration) -> io::Result<Self> {
-        create_private_dir(dir)?;
-        let file = File::options().read(true).append(true).create(true).mode(0o600).open(dir.join("lock"))?;
         let deadline = Instant::now() + patience;
         loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(Self(file)),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(LOCK_POLL).await,
-                Err(error) => return Err(error.into()),
+            match Self::try_acquire(dir) {
+                Err(error) if Self::may_pass(&error) && Instant::now() < deadline => sleep(LOCK_POLL).await,
+                lock => return lock,
             }
         }
+    }
+
+    /// The clean-up moves a directory away under its lock, so the file is opened anew for each try.
+    fn try_acquire(dir: &Path) -> io::Result<Self> {
+        create_private_dir(dir)?;
+        let path = dir.join(LOCK);
+        let file = File::options().read(true).append(true).create(true).mode(0o600).open(&path)?;
+        file.try_lock()?;
+        if file.metadata()?.ino() != path.metadata()?.ino() {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        Ok(Self(Arc::new(file)))
+    }
+
+    fn may_pass(error: &io::Error) -> bool {
+        matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::NotFound)
     }
 
     /// The lock as an empty file for a child's stdin or stdout. If the daemon is killed, the child
@@ -148,13 +247,15 @@ fn create_private_dir(dir: &Path) -> io::Result<()> {
 /// Replaces a file atomically, for the owner's eyes only, and returns once it is on the disk.
 pub async fn write_durably(path: PathBuf, content: impl Into<Vec<u8>>) -> io::Result<()> {
     let content = content.into();
-    let write = move || {
-        path.parent().map(create_private_dir).transpose()?;
-        let mut file = AtomicWriteFile::options().mode(0o600).open(&path)?;
-        file.write_all(&content)?;
-        file.commit()
-    };
-    tokio::task::spawn_blocking(write).await?
+    tokio::task::spawn_blocking(move || replace_file(&path, &content)).await?
+}
+
+/// The same, on the caller's thread.
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    path.parent().map(create_private_dir).transpose()?;
+    let mut file = AtomicWriteFile::options().mode(0o600).open(path)?;
+    file.write_all(content)?;
+    file.commit()
 }
 
 pub fn remove_if_present(path: &Path) -> io::Result<()> {

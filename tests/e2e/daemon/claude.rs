@@ -68,7 +68,7 @@ async fn a_mention_is_fixed_on_a_branch_and_the_next_one_resumes() {
     for earlier in ["the refund is wrong", "The refund is 12 now.", "add a test"] {
         assert!(model.heard().contains(earlier), "the model did not hear {earlier:?}");
     }
-    assert_eq!(second["evidence"], first["evidence"]);
+    assert_eq!(second["evidence"]["branch"], first["evidence"]["branch"]);
     assert_eq!(laptop.on_branch(&second, "test.txt").await, "refund is 12");
 
     model.will([Step::Say("Hello.")]);

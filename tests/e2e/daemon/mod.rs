@@ -8,3 +8,4 @@ mod lifecycle;
 pub mod model;
 mod relay;
 mod sandbox;
+mod workspace;

@@ -78,6 +78,7 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
         state_dir: Some(state.daemon_folder()),
         file: None,
         redact: Vec::new(),
+        cleanup: agenthub_daemon::Cleanup::default(),
         slots: agenthub_daemon::Config::DEFAULT_SLOTS,
         agents: Some(agents.configs),
         instances: [].into(),

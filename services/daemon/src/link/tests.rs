@@ -51,6 +51,7 @@ impl Fixture {
         let config = Config {
             file: None,
             redact: Vec::new(),
+            cleanup: crate::Cleanup::default(),
             url: Some(format!("http://{}", listener.local_addr().unwrap())),
             token: Some(Token::new("ahd_first")),
             instances: [].into(),

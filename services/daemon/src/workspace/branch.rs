@@ -3,8 +3,10 @@
 use agenthub_protocol::id::SessionId;
 use agenthub_protocol::name::{self, Key, Name};
 
+use super::git::{Git, GitError};
 use crate::text;
 
+pub const NAMESPACE: &str = "agenthub";
 /// In bytes, for each part: a ref is stored as a file.
 const LONGEST_PART: usize = 48;
 
@@ -17,7 +19,17 @@ pub fn name(agent: &Name, thread: &Key, session: &SessionId) -> String {
     let words: Vec<_> =
         thread.split(|c| !name::is_letter_or_digit(c)).filter(|word| !word.is_empty()).collect();
     let slug = if words.is_empty() { "thread".to_owned() } else { words.join("-") };
-    format!("agenthub/{agent}/{}-{}", shorten(&slug), text::short_hash(session.as_str(), 10))
+    format!("{NAMESPACE}/{agent}/{}-{}", shorten(&slug), text::short_hash(session.as_str(), 10))
+}
+
+/// `name`, or the first of `name-2`, `name-3`… that no branch has.
+pub async fn unused(git: &Git<'_>, name: &str) -> Result<String, GitError> {
+    let (mut branch, mut number) = (name.to_owned(), 1);
+    while git.tip(&branch).await?.is_some() {
+        number += 1;
+        branch = format!("{name}-{number}");
+    }
+    Ok(branch)
 }
 
 fn shorten(part: &str) -> &str {
