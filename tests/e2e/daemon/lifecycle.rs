@@ -22,9 +22,10 @@ async fn cancelling_ends_the_whole_group_and_keeps_the_work() {
     laptop.cancel(&id).await;
     child.ended().await;
 
-    let next = laptop.ask(&mention("t"), "completed").await;
-    assert_eq!(laptop.on_branch(&next, "work").await, "half");
-    assert_has(&laptop.outcome(&id, "cancelled").await.1[0], json!({"notice": "cancelled"}));
+    laptop.ask(&mention("t"), "completed").await;
+    let (_, notices) = laptop.outcome(&id, "cancelled").await;
+    assert_has(&json!(notices), json!([{"notice": "cancelled"}, {"notice": "evidence"}]));
+    assert_eq!(laptop.on_branch(&notices[1], "work").await, "half");
 }
 
 #[tokio::test]
