@@ -3,7 +3,7 @@
 //! `git add --all` would read files of any size, record a nested repository as a bare commit id, and
 //! start git inside each submodule, with whatever config a run gave it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -18,6 +18,7 @@ use super::{Workspace, files};
 pub const MOST_BYTES: u64 = 512 << 20;
 pub const MOST_FILES: usize = 100_000;
 const ABSENT: &str = "000000";
+const SYMLINK: &str = "120000";
 
 #[derive(Clone, Copy)]
 pub enum Whose<'a> {
@@ -55,6 +56,7 @@ impl Changes {
         // With `dirty`, git reads which commit a submodule is at, and starts nothing in it.
         let status = ["status", "--porcelain=v2", "-z", "-uall", "--no-renames", "--ignore-submodules=dirty"];
         let (mut changes, mut present) = (Self::default(), Vec::new());
+        let mut staged_blobs = BTreeMap::new();
         let is_wanted = |path: &Path| !is_under(path, except);
         for entry in git::entries(&git.bytes(&status).await?) {
             // How many fields there are, and which hold the modes in the index and on disk.
@@ -73,11 +75,41 @@ impl Changes {
                 (_, ABSENT) => changes.removed.push(path),
                 (GITLINK, GITLINK) if matches!(whose, Whose::Runs) => {}
                 (GITLINK, GITLINK) => changes.moved_submodules.push(path),
-                _ => present.push((path, true)),
+                (staged, on_disk) => {
+                    if entry[0] == b'1' && staged == on_disk && staged != SYMLINK {
+                        staged_blobs.insert(path.clone(), git::as_text(fields[7]));
+                    }
+                    present.push((path, true));
+                }
             }
         }
         changes.add(workspace, git, whose, present, except).await?;
+        if changes.excess().is_none() {
+            changes.drop_identical(git, &staged_blobs).await?;
+        }
         Ok(changes)
+    }
+
+    /// Git calls a file modified if it was committed with line endings that its attributes now forbid,
+    /// though nobody has touched it.
+    async fn drop_identical(
+        &mut self,
+        git: &Git<'_>,
+        staged_blobs: &BTreeMap<PathBuf, String>,
+    ) -> Result<(), GitError> {
+        let fits_a_line = |name: &&str| !name.contains(['\n', '\r', '"']);
+        let tracked = self.files.iter().filter(|file| staged_blobs.contains_key(&file.path));
+        let names: Vec<_> = tracked.filter_map(|file| file.path.to_str().filter(fits_a_line)).collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let blobs = git.feed(&["hash-object", "--no-filters", "--stdin-paths"], names.join("\n")).await?;
+        let blobs = git::as_text(&blobs);
+        let on_disk = names.iter().map(PathBuf::from).zip(blobs.lines());
+        let identical: BTreeSet<_> =
+            on_disk.filter(|(path, blob)| staged_blobs[path] == *blob).map(|(path, _)| path).collect();
+        self.files.retain(|file| !identical.contains(&file.path));
+        Ok(())
     }
 
     /// Every file of a submodule that is not ignored.

@@ -110,7 +110,10 @@ impl Cleanup {
         }
         let folders = state.shared.folders_repository();
         if removed > 0 && folders.exists() {
-            Git::around(&folders, environment, &state.lock).naming(&folders).run(&["gc", "--quiet"]).await?;
+            Git::around(&folders, environment, &state.lock)
+                .naming(&folders)
+                .feed(&["gc", "--quiet"], "")
+                .await?;
         }
         Ok(())
     }

@@ -97,6 +97,8 @@ impl Workspace<'_> {
         };
         let (last_changed_by, pushed, secrets) =
             earlier.map(|it| (it.last_changed_by, it.pushed, it.secrets)).unwrap_or_default();
+        // A new branch has no claim on what was pushed from a deleted one.
+        let pushed = pushed.filter(|_| branch_exists);
         let worker = worker.clone();
         let mut record = Record {
             worker,

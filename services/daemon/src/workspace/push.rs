@@ -33,7 +33,7 @@ pub enum Refusal {
     Secret,
     #[error("the changes are too large to check for secrets")]
     TooLarge,
-    #[error("somebody else has pushed to the branch")]
+    #[error("the remote branch has commits that this one lacks")]
     Diverged,
     #[error("the remote did not answer in time")]
     TimedOut,

@@ -6,7 +6,7 @@ use super::*;
 async fn uncommitted_work_is_a_commit_of_its_own_and_her_checkout_is_untouched() {
     let fixture = Fixture::new(
         "echo stashed >README; git stash -q; echo staged >README; touch staged; git add .; echo more >>README
-        echo new >untracked; echo promised >intended; touch withdrawn; git add -N intended withdrawn
+        echo new >untracked; echo promised >intended; touch withdrawn empty; git add -N intended withdrawn empty
         rm withdrawn app/main; echo '*.log' >.gitignore; echo private >>.git/info/exclude; touch a.log private",
     )
     .await;
@@ -17,7 +17,7 @@ async fn uncommitted_work_is_a_commit_of_its_own_and_her_checkout_is_untouched()
             &run.checkout.dir,
             "ls | xargs; cat README intended; git status --porcelain; git log --format=%an"
         ),
-        "README intended staged untracked\nstaged\nmore\npromised\nAgentHub\nowner"
+        "README empty intended staged untracked\nstaged\nmore\npromised\nAgentHub\nowner"
     );
     let evidence = fixture.finish(run, "echo agent >>README; printf '\\0\\1' >binary; rm untracked").await;
     assert_eq!(evidence["diffstat"], "3 files changed, 1 insertion(+), 1 deletion(-)");
@@ -36,7 +36,8 @@ async fn uncommitted_work_is_a_commit_of_its_own_and_her_checkout_is_untouched()
 
 #[tokio::test]
 async fn a_clean_checkout_needs_no_baseline_commit() {
-    let fixture = Fixture::new("touch README").await;
+    let fixture =
+        Fixture::new("touch README; git update-index --skip-worktree app/main; echo local >app/main").await;
     let before = fixture.owner(SNAPSHOT);
     let evidence = fixture.run("touch a").await;
     assert_eq!(fixture.owner(SNAPSHOT), before);
@@ -58,6 +59,23 @@ async fn links_modes_and_odd_names_survive_both_ways() {
     let script = format!("set -- 2; {MAKE}; chmod -x README; rm tool1; mkdir tool1; echo x >tool1/in");
     fixture.take(&fixture.finish(run, &script).await);
     assert_eq!(sh(&dir, LIST), fixture.owner(LIST));
+}
+
+#[tokio::test]
+async fn line_endings_follow_her_attributes_and_old_ones_are_no_change() {
+    let fixture = Fixture::new(
+        r"printf 'a\r\n' | tee old.txt >run.bat; git add old.txt; git commit -qm old
+        printf '*.txt text\n*.bat text eol=crlf\n' >.gitattributes; git add .gitattributes run.bat; git commit -qm rules",
+    )
+    .await;
+    assert_eq!(
+        fixture.run("test $(cat old.txt run.bat | wc -c) = 6; touch -d 2001-01-01 old.txt run.bat").await,
+        Value::Null
+    );
+    let evidence = fixture.run(r"printf 'b\r\n' >>run.bat").await;
+    assert_eq!(evidence["diffstat"], "1 file changed, 1 insertion(+)");
+    fixture.take(&evidence);
+    assert_eq!(fixture.owner("cat -v run.bat"), "a^M\nb^M");
 }
 
 #[tokio::test]
@@ -198,7 +216,7 @@ async fn a_huge_file_is_refused_from_her_and_left_uncommitted_from_a_run() {
 
     fixture.owner("echo data >>.git/info/exclude");
     let evidence =
-        fixture.run("mkdir out; truncate -s 300M out/1 out/2; truncate -s 2T app/huge; touch app/a").await;
+        fixture.run("mkdir out; truncate -s 300M out/1 out/2; truncate -s 2G app/huge; touch app/a").await;
     assert_eq!(fixture.files(&evidence), "README app/a app/main");
     assert_eq!(evidence["uncommitted"], "files that are too large or unreadable");
 }

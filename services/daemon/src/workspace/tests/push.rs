@@ -81,7 +81,10 @@ async fn nobody_elses_commits_are_overwritten_or_sent() {
         "git branch -f {name} $(git commit-tree -m other -p {name} {name}^{{tree}}); git rev-parse {name}"
     );
     let theirs = on_remote(&fixture, &add_commit);
-    assert_eq!(fixture.run("touch b").await["not_pushed"], "somebody else has pushed to the branch");
+    assert_eq!(
+        fixture.run("touch b").await["not_pushed"],
+        "the remote branch has commits that this one lacks"
+    );
     assert_eq!(on_remote(&fixture, &format!("git rev-parse {name}")), theirs);
 
     // With the obstacle gone, a run that changes nothing completes the push.
