@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use agenthub_protocol::name::Name;
 
-use crate::{AgentConfig, Driver, Error, approvals};
+use crate::{AgentConfig, Error, approvals, drivers};
 
 const LONGEST_SECS: u32 = 24 * 3600;
 
@@ -27,7 +27,7 @@ pub fn check_all(configs: BTreeMap<Name, AgentConfig>) -> Result<BTreeMap<Name, 
     configs.into_iter().map(check_one).collect()
 }
 
-fn check(config: AgentConfig) -> Result<Agent, String> {
+pub fn check(config: AgentConfig) -> Result<Agent, String> {
     if !config.workspace.is_dir() {
         let workspace = config.workspace.display();
         return Err(format!("there is no directory {workspace}: set `workspace` to a git checkout"));
@@ -49,12 +49,10 @@ fn check(config: AgentConfig) -> Result<Agent, String> {
             "`allowed_commands` takes a command's first words, such as `cargo test`, and not `{command}`"
         ));
     }
-    if config.driver != Driver::Claude && !config.allowed_tools.is_empty() {
-        return Err("only the `claude` driver enforces `allowed_tools`: remove it".to_owned());
-    }
-    let (name, args) = match (config.command.as_deref(), config.driver) {
+    drivers::check_settings(&config)?;
+    let (name, args) = match (config.command.as_deref(), drivers::default_program(&config)) {
         (Some([name, args @ ..]), _) => (name.as_str(), args.to_vec()),
-        (None, Driver::Claude) => ("claude", Vec::new()),
+        (None, Some(program)) => (program, Vec::new()),
         _ => return Err("name the program to run, as in `command = [\"./review.sh\"]`".to_owned()),
     };
     let program =
@@ -67,6 +65,7 @@ fn check(config: AgentConfig) -> Result<Agent, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Driver, Preset};
 
     #[test]
     fn a_mistake_names_its_setting() {
@@ -77,6 +76,9 @@ mod tests {
             (AgentConfig { command: None, ..good.clone() }, "command = "),
             (AgentConfig { command: Some(vec![]), ..good.clone() }, "command = "),
             (AgentConfig { command: Some(vec!["no-such-program".into()]), ..good.clone() }, "not found"),
+            (AgentConfig { preset: Some(Preset::Gemini), ..good.clone() }, "`preset`"),
+            (AgentConfig { model: Some("m".into()), ..good.clone() }, "`model`"),
+            (AgentConfig::new(Driver::Acp, "/"), "`preset`"),
             (AgentConfig { timeout_secs: 0, ..good.clone() }, "`timeout_secs`"),
             (AgentConfig { allowed_tools: vec!["Bash".into()], ..good.clone() }, "`allowed_tools`"),
         ] {

@@ -9,7 +9,7 @@ use agenthub_protocol::name::Name;
 use agenthub_protocol::question::Question;
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceConfig, SandboxConfig};
+use crate::{InstanceConfig, Preset, SandboxConfig};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,7 +42,11 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub struct AgentConfig {
     pub driver: Driver,
-    /// The program and its first arguments. Only the `command` driver has no default.
+    /// Which known agent the `acp` driver runs.
+    pub preset: Option<Preset>,
+    /// In the CLI's own spelling. The default is the CLI's.
+    pub model: Option<String>,
+    /// The program and its first arguments. The default comes from the driver or the preset.
     pub command: Option<Vec<String>>,
     /// A git checkout, a directory in one, or a plain folder.
     pub workspace: PathBuf,
@@ -84,6 +88,9 @@ pub struct AgentConfig {
 #[serde(rename_all = "snake_case", try_from = "String")]
 pub enum Driver {
     Claude,
+    Codex,
+    /// Any agent that speaks the Agent Client Protocol.
+    Acp,
     /// Any program: the prompt on stdin, the reply on stdout.
     Command,
 }
@@ -95,10 +102,12 @@ impl TryFrom<String> for Driver {
         match name.as_str() {
             "claude" => Ok(Self::Claude),
             "command" => Ok(Self::Command),
-            "codex" | "acp" => {
-                Err(format!("this version has no {name} driver yet; use `claude` or `command`"))
+            "codex" => Ok(Self::Codex),
+            "acp" => Ok(Self::Acp),
+            "gemini" | "opencode" | "hermes" => {
+                Err(format!("use `driver = \"acp\"` and `preset = \"{name}\"`"))
             }
-            _ => Err(format!("unknown driver `{name}`; use `claude` or `command`")),
+            _ => Err(format!("unknown driver `{name}`; use `claude`, `codex`, `acp` or `command`")),
         }
     }
 }
@@ -151,6 +160,8 @@ impl AgentConfig {
     pub fn new(driver: Driver, workspace: impl Into<PathBuf>) -> Self {
         Self {
             driver,
+            preset: None,
+            model: None,
             command: None,
             workspace: workspace.into(),
             copy: Vec::new(),
@@ -198,7 +209,7 @@ mod tests {
     #[test]
     fn a_refusal_names_the_cause() {
         for (agent, cause) in [
-            (json!({"driver": "codex", "workspace": "."}), "no codex driver yet"),
+            (json!({"driver": "gemini", "workspace": "."}), "preset"),
             (json!({"driver": "clod", "workspace": "."}), "unknown driver `clod`"),
             (json!({"driver": "claude", "workspace": ".", "max_acess": "read"}), "max_acess"),
         ] {

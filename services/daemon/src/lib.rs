@@ -58,6 +58,7 @@ use tracing::{Instrument, error, info_span, warn};
 
 use crate::agent::Agent;
 pub use crate::config::{AgentConfig, Config, Driver};
+pub use crate::drivers::{AgentCheck, Preset, check_agent};
 use crate::environment::Environment;
 pub use crate::error::Error;
 use crate::error::chain;

@@ -19,6 +19,7 @@ pub struct Prompt<'a> {
     checkout: &'a Checkout,
     boundary: String,
     history_lost: bool,
+    has_mcp: bool,
 }
 
 impl<'a> Prompt<'a> {
@@ -28,12 +29,13 @@ impl<'a> Prompt<'a> {
             checkout,
             boundary: uuid::Uuid::new_v4().simple().to_string(),
             history_lost: false,
+            has_mcp: false,
         }
     }
 
-    /// The same prompt, for an agent whose earlier conversation could not be resumed.
-    pub fn without_history(&self) -> Self {
-        Self { history_lost: true, ..self.clone() }
+    /// The same prompt, for an agent that has the MCP server and keeps a conversation.
+    pub fn in_conversation(&self, history_lost: bool) -> Self {
+        Self { history_lost, has_mcp: true, ..self.clone() }
     }
 
     fn instructions(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -56,20 +58,31 @@ impl<'a> Prompt<'a> {
         }?;
         if declares(self.assignment, ActionType::Reply) {
             writeln!(f, "Your final answer is posted in the thread as your reply.")?;
-            // Claude Code takes Markdown in a quoted argument for hidden shell, and asks for approval.
-            writeln!(f, "To post something before that, run:\nagenthub reply - <<'EOF'\nTEXT\nEOF")?;
         } else {
             writeln!(f, "This platform takes no replies, so nobody will read your final answer.")?;
+        }
+        if self.has_mcp {
+            return writeln!(
+                f,
+                "The tools of the MCP server `agenthub` reach the thread, to ask a question, say something \
+                 before you finish, or open an attachment."
+            );
+        }
+        if declares(self.assignment, ActionType::Reply) {
+            writeln!(f, "To post something before that, run:\nagenthub reply - <<'EOF'\nTEXT\nEOF")?;
+            writeln!(f, "To ask a question and wait for the answer, run: agenthub ask TEXT")?;
         }
         if declares(self.assignment, ActionType::Status) {
             writeln!(f, "To set the thread's status, run: agenthub status VALUE")?;
         }
+        writeln!(f, "`agenthub tools` lists the other commands that reach the thread.")?;
         Ok(())
     }
 
     fn circumstances(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let interrupted = "An earlier attempt at this request was interrupted. What it changed is already in \
-             the worktree, and what it posted is already in the thread. Check what is done before you go on.";
+             the worktree, and what it posted is already in the thread. Check what is done, do not repeat it, \
+             and go on from there.";
         let branch_deleted = "The branch of your earlier work in this thread was deleted, perhaps after a \
              merge. You start again from the owner's current files.";
         let history_lost = "Your earlier conversation in this thread could not be resumed, so you do not \

@@ -33,9 +33,6 @@ use crate::state::State;
 use crate::workspace::{self, Push, Workspace};
 
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
-/// Marks the resume handle of a run that `max_access` lowered. The hub keeps it with the `write`
-/// session, and no later `write` run may take it for one of the owner's own conversations.
-const LOWERED: &str = "read:";
 const UNCOMMITTED: &str =
     "(The daemon could not commit this run's changes. Its log says why, and where the files are.)";
 
@@ -89,7 +86,7 @@ impl Runner {
         control: &Control,
         finish: &mut Finish,
     ) -> Result<Option<String>, Halt> {
-        let (agent, assignment, was_lowered) = self.admit(assignment)?;
+        let (agent, assignment) = self.admit(assignment)?;
         let access = assignment.access;
         let permit = control.unless_stopped(self.sandbox.admit(agent, access)).await??;
         let assignment = Arc::new(control.unless_stopped(with_text(assignment, control)).await??);
@@ -98,6 +95,7 @@ impl Runner {
             .unless_stopped(self.state.lock_session(&assignment.session.id, access))
             .await?
             .map_err(|error| Halt::local("workspace", "lock the session's worktree", &error))?;
+        drivers::put_back(&session)?;
         let workspace = Workspace::new(&session, &self.environment);
         let checkout = workspace.check_out(&agent.config, &assignment, control).await?;
 
@@ -136,16 +134,13 @@ impl Runner {
         };
         let prompt = Prompt::new(&assignment, &checkout);
         let turn = Turn { assignment: &assignment, prompt, approvals, launcher };
-        let drive = drivers::drive(&turn, &mut finish.resume);
+        let drive = drivers::drive(&turn, finish);
         let answer = match &confinement {
             Some(sandbox) => {
                 beside(drive, sandbox.serve(listener)).await.map_err(|halt| sandbox.explain(halt))
             }
             None => beside(drive, axum::serve(listener, relay.router()).into_future()).await,
         };
-        if was_lowered && let Some(handle) = &mut finish.resume {
-            handle.insert_str(0, LOWERED);
-        }
 
         let remote = agent.config.push.as_deref().filter(|_| answer.is_ok());
         let push = remote.map(|remote| Push { remote, redactor: &relay.redactor, control });
@@ -163,23 +158,18 @@ impl Runner {
         Ok(relay.outgoing(&answer?, limits::REPLY_TEXT))
     }
 
-    /// Returns the agent, the assignment within its `max_access`, and whether that lowered it.
-    fn admit(&self, mut assignment: Assignment) -> Result<(&Agent, Assignment, bool), Halt> {
+    /// Returns the agent, and the assignment within its `max_access`.
+    fn admit(&self, mut assignment: Assignment) -> Result<(&Agent, Assignment), Halt> {
         let name = &assignment.agent;
         let Some(agent) = self.agents.get(name) else {
             return Err(Halt::failed("unknown_agent", format!("The daemon's config has no agent `{name}`.")));
         };
-        let was_lowered = agent.config.max_access < assignment.access;
         assignment.access = assignment.access.min(agent.config.max_access);
         if assignment.access == Access::None {
             let message = format!("`{name}` may not run: its access on this machine is `none`.");
             return Err(Halt::failed("no_access", message));
         }
-        // A `write` run's handle names nothing in a `read` run's home, so the agent starts afresh.
-        if was_lowered && let Some(handle) = &mut assignment.session.resume {
-            *handle = handle.trim_start_matches(LOWERED).to_owned();
-        }
-        Ok((agent, assignment, was_lowered))
+        Ok((agent, assignment))
     }
 
     /// Commits what a killed daemon left in its worktrees. A run that was cancelled or expired
@@ -194,6 +184,7 @@ impl Runner {
             // A session that stays locked is in use, and whoever uses it commits its work.
             if let Some(Ok(session)) =
                 stop.run_until_cancelled(self.state.lock_session(&place.id, Access::Write)).await
+                && drivers::put_back(&session).is_ok()
             {
                 Workspace::new(&session, &self.environment).recover().await;
             }

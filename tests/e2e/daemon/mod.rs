@@ -1,8 +1,9 @@
 //! The real daemon, between a real hub and real agents.
 
-mod claude;
+pub mod agents;
 mod command;
 mod crashes;
+mod drivers;
 mod laptop;
 mod lifecycle;
 pub mod model;

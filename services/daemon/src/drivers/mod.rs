@@ -1,16 +1,42 @@
 //! How each kind of agent is given a prompt, and how its answer is read.
+//!
+//! ```text
+//! conversation  resuming, starting fresh, and what becomes of each ending
+//! record        the session's conversation, on disk
+//! transcript    what one process has said and done: progress, usage, retries
+//! trouble       why there is no answer, and the notice for it
+//! wire          lines to and from the process
+//! harmless      commands that need no approval
+//! claude, codex, acp    only translate
+//! ```
 
+mod acp;
+mod check;
 mod claude;
+mod codex;
 mod command;
+mod conversation;
+mod harmless;
+mod record;
+mod transcript;
+mod trouble;
+mod wire;
 
 use agenthub_protocol::action::ActivityKind;
-use agenthub_protocol::frame::Assignment;
+use agenthub_protocol::frame::{Assignment, Finish};
 
-use crate::Driver;
-use crate::approvals::Approvals;
+pub use self::acp::{Preset, put_back};
+pub use self::check::{AgentCheck, check_agent, check_settings, default_program};
+use crate::approvals::{Approvals, Request};
 use crate::error::Halt;
 use crate::process::Launcher;
 use crate::prompt::Prompt;
+use crate::{AgentConfig, Driver};
+
+/// The name of the MCP server with the thread's tools, and of its program, which is first on `PATH`.
+const TOOL_SERVER: &str = "agenthub";
+/// What that server needs. A command line names them and never holds them, since other users can read it.
+const TOOL_SERVER_VARIABLES: [&str; 3] = ["AGENTHUB_URL", "AGENTHUB_RUN_TOKEN", "AGENTHUB_WORKTREE"];
 
 /// One prompt for one agent.
 pub struct Turn<'a> {
@@ -20,17 +46,37 @@ pub struct Turn<'a> {
     pub launcher: Launcher<'a>,
 }
 
-/// Returns the agent's answer. A driver that keeps a history sets `resume` even when it fails.
-pub async fn drive(turn: &Turn<'_>, resume: &mut Option<String>) -> Result<String, Halt> {
-    match turn.launcher.agent.config.driver {
-        Driver::Claude => claude::drive(turn, resume).await,
+/// Returns the agent's answer. `resume` and `usage` go into `finish` however it ends.
+pub async fn drive(turn: &Turn<'_>, finish: &mut Finish) -> Result<String, Halt> {
+    match turn.config().driver {
+        Driver::Claude | Driver::Codex | Driver::Acp => conversation::hold(turn, finish).await,
         Driver::Command => command::drive(turn).await,
     }
 }
 
 impl Turn<'_> {
+    fn config(&self) -> &AgentConfig {
+        &self.launcher.agent.config
+    }
+
     fn report(&self, kind: ActivityKind, text: &str) {
         let worktree = format!("{}/", self.launcher.session.worktree.display());
         self.launcher.relay.report(kind, &text.replace(&worktree, ""));
+    }
+
+    /// A denial comes with words for the agent.
+    async fn permit(&self, request: Request) -> Result<(), String> {
+        if let Request::Command { line, dir } = &request {
+            let dir = self.launcher.dir.join(dir.clone().unwrap_or_default());
+            if harmless::is_harmless(line, &dir, &self.launcher.session.worktree) {
+                return Ok(());
+            }
+        }
+        self.approvals.decide(request).await
+    }
+
+    /// Long enough for `ask`, which waits for a person.
+    fn tool_timeout_secs(&self) -> u64 {
+        u64::from(self.config().approval_secs) + 60
     }
 }
