@@ -2,6 +2,7 @@
 
 mod bench;
 mod cluster;
+mod daemon;
 mod faults;
 mod parties;
 mod platform;
@@ -39,6 +40,8 @@ struct Arguments {
 enum Command {
     /// Keeps traffic flowing through a cluster while its parts fail, then checks the whole history
     Faults(faults::Options),
+    /// Measures the daemon: its memory, and how fast it starts and ends an agent
+    Daemon(daemon::Options),
 }
 
 // One thread, so that the generator takes as little from the hub as it can.
@@ -61,6 +64,9 @@ async fn main() -> Result<ExitCode> {
 
 /// Prints the report, and says whether its check passed.
 async fn run(arguments: Arguments, parties: &Parties) -> Result<bool> {
+    if let Some(Command::Daemon(options)) = &arguments.command {
+        return print(&daemon::run(options).await?, arguments.json).map(|()| true);
+    }
     if let Some(Command::Faults(options)) = arguments.command {
         let report = faults::run(&options, parties).await?;
         print(&report, arguments.json)?;

@@ -1,6 +1,6 @@
 //! Which programs are under test, and how they are configured.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -22,10 +22,7 @@ pub struct Programs {
 
 impl Programs {
     pub fn agenthub(&self) -> Result<PathBuf> {
-        match &self.bin {
-            Some(bin) => Ok(std::path::absolute(bin)?),
-            None => Ok(std::env::current_exe()?.with_file_name("agenthub")),
-        }
+        agenthub(self.bin.as_deref())
     }
 
     /// Gives a command `defaults`, then `--hub-env`, and nothing else: an inherited variable could
@@ -33,6 +30,14 @@ impl Programs {
     pub fn set_environment(&self, command: &mut Command, defaults: &[(&str, &str)]) {
         let path = std::env::var_os("PATH").map(|path| ("PATH", path));
         command.env_clear().envs(path).envs(defaults.iter().copied()).envs(self.hub_env.iter().cloned());
+    }
+}
+
+/// The binary that was named, or else the one beside this program.
+pub fn agenthub(named: Option<&Path>) -> Result<PathBuf> {
+    match named {
+        Some(bin) => Ok(std::path::absolute(bin)?),
+        None => Ok(std::env::current_exe()?.with_file_name("agenthub")),
     }
 }
 

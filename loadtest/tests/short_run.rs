@@ -62,3 +62,17 @@ fn the_proxy_can_be_left_out() {
     let report = measure("--cluster --direct --no-baseline --instances 2 --modes closed");
     assert!(0 < report["modes"][0]["cycles"].as_u64().unwrap());
 }
+
+#[test]
+fn every_figure_of_the_daemon_is_measured() {
+    let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
+        .args("daemon --json --files 20 --samples 1 --output-mb 1".split(' '))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let report: serde_json::Map<_, _> = serde_json::from_slice(&output.stdout).unwrap();
+    for (name, figure) in &report {
+        let number = figure.get("median").or(figure.get("resident_kib")).unwrap_or(figure);
+        assert!(0.0 < number.as_f64().unwrap(), "{name}: {figure}");
+    }
+}

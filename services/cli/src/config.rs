@@ -27,10 +27,19 @@ pub fn hub(file: Option<&Path>) -> Result<serve::Config> {
 }
 
 pub fn daemon(file: &Path) -> Result<agenthub_daemon::Config> {
-    let mut config: agenthub_daemon::Config = load(Some(file), variables(DAEMON_PREFIX))?;
+    let config = anchored(load(Some(file), variables(DAEMON_PREFIX))?, file)?;
+    config.instances().with_context(|| file.display().to_string())?;
+    Ok(config)
+}
+
+/// What `file` would say if it held `text`. It may still lack its instances.
+pub fn daemon_from_text(file: &Path, text: &str) -> Result<agenthub_daemon::Config> {
+    anchored(extract([Layer::from_text(file, text)?].into_iter(), Some(file))?, file)
+}
+
+fn anchored(mut config: agenthub_daemon::Config, file: &Path) -> Result<agenthub_daemon::Config> {
     config.file = Some(file.to_owned());
     config.resolve_paths(&folder_of(file)?);
-    config.instances().with_context(|| file.display().to_string())?;
     Ok(config)
 }
 
@@ -40,7 +49,11 @@ pub fn read<T: DeserializeOwned>(file: &Path) -> Result<T> {
 }
 
 fn load<T: DeserializeOwned>(file: Option<&Path>, overrides: impl Iterator<Item = Layer>) -> Result<T> {
-    let layers = file.map(Layer::from_file).transpose()?.into_iter().chain(overrides);
+    let from_file = file.map(|file| Layer::from_text(file, &files::read(file)?)).transpose()?;
+    extract(from_file.into_iter().chain(overrides), file)
+}
+
+fn extract<T: DeserializeOwned>(layers: impl Iterator<Item = Layer>, file: Option<&Path>) -> Result<T> {
     let figment = layers.fold(Figment::new(), Figment::merge);
     // Lossy, because variables stay strings until a field asks for a number.
     figment.extract_lossy().map_err(|error| {
@@ -109,10 +122,9 @@ struct Layer {
 }
 
 impl Layer {
-    fn from_file(file: &Path) -> Result<Self> {
+    fn from_text(file: &Path, text: &str) -> Result<Self> {
         let source = file.display().to_string();
-        let text = files::read(file)?;
-        let values = toml::from_str(&text).map_err(|error| anyhow!("{source}, {}", locate(&error, &text)))?;
+        let values = toml::from_str(text).map_err(|error| anyhow!("{source}, {}", locate(&error, text)))?;
         Ok(Self { source, values })
     }
 }

@@ -1,11 +1,13 @@
 //! Logs go to standard error, filtered by `AGENTHUB_LOG`.
 
 use std::io::{self, IsTerminal};
+use std::sync::Mutex;
 
 use agenthub_telemetry::LogFormat;
 use anyhow::{Context, Result};
 use tracing::Dispatch;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 
 const FILTER_VARIABLE: &str = "AGENTHUB_LOG";
 
@@ -19,18 +21,29 @@ pub fn init(default_filter: &str) -> Result<()> {
 }
 
 pub fn init_as(default_filter: &str, format: LogFormat) -> Result<()> {
-    let filter = crate::environment::variable(FILTER_VARIABLE);
-    let filter = EnvFilter::try_new(filter.as_deref().unwrap_or(default_filter))
-        .with_context(|| format!("{FILTER_VARIABLE} must be a filter such as `warn,agenthub=debug`"))?;
     let builder = tracing_subscriber::fmt()
-        .with_env_filter(filter)
+        .with_env_filter(filter(default_filter)?)
         .with_writer(io::stderr)
         // Reporting a failed write would panic once standard error is closed.
         .log_internal_errors(false);
-    let subscriber: Dispatch = match format {
+    install(match format {
         LogFormat::Text => builder.with_ansi(io::stderr().is_terminal()).into(),
         LogFormat::Json => builder.json().flatten_event(true).with_span_list(false).into(),
-    };
-    // Not `init()`, which also collects the `log` crate: there, WebSocket frames are traced whole.
+    })
+}
+
+/// Writes each line to `copy` as well, and so without colours.
+pub fn init_with_copy(default_filter: &str, copy: impl io::Write + Send + 'static) -> Result<()> {
+    let builder = tracing_subscriber::fmt().with_env_filter(filter(default_filter)?).with_ansi(false);
+    install(builder.with_writer(Mutex::new(copy).and(io::stderr)).log_internal_errors(false).into())
+}
+
+fn filter(default: &str) -> Result<EnvFilter> {
+    EnvFilter::try_new(crate::environment::variable(FILTER_VARIABLE).as_deref().unwrap_or(default))
+        .with_context(|| format!("{FILTER_VARIABLE} must be a filter such as `warn,agenthub=debug`"))
+}
+
+/// Not `init()`, which also collects the `log` crate: there, WebSocket frames are traced whole.
+fn install(subscriber: Dispatch) -> Result<()> {
     Ok(tracing::dispatcher::set_global_default(subscriber)?)
 }

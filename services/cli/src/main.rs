@@ -6,6 +6,7 @@ mod config;
 mod environment;
 mod files;
 mod logging;
+mod machine;
 mod options;
 mod output;
 mod owner;
@@ -14,7 +15,6 @@ mod serve;
 mod signals;
 mod up;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
 
-use crate::output::Format;
+use crate::machine::ConfigFile;
+use crate::output::{Format, Reported};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -47,16 +48,20 @@ enum Command {
     /// Run a hub
     Serve(commands::serve::Args),
     /// Run the daemon that drives this machine's agents, or manage a hub's daemons
-    #[command(arg_required_else_help = true)]
     Daemon {
-        /// Run the daemon with this TOML config file
-        #[arg(long, value_name = "FILE")]
-        config: Option<PathBuf>,
+        #[command(flatten)]
+        file: ConfigFile,
+        #[command(flatten)]
+        args: machine::run::Args,
         #[command(flatten)]
         target: owner::Target,
         #[command(subcommand)]
-        verb: Option<owner::daemon::Verb>,
+        verb: Option<DaemonVerb>,
     },
+    /// Pair this machine with a hub, and write the daemon's config
+    Connect(machine::connect::Args),
+    /// Check this machine's config, links, clock, agent CLIs, logins, API keys, git and sandbox
+    Doctor(ConfigFile),
     #[command(flatten)]
     Owner(owner::Command),
     /// As a provider: manage a cluster's instances and plans, and report usage
@@ -70,6 +75,14 @@ enum Command {
     EchoAgent,
 }
 
+#[derive(Subcommand)]
+enum DaemonVerb {
+    #[command(flatten)]
+    Here(machine::Verb),
+    #[command(flatten)]
+    OnTheHub(owner::daemon::Verb),
+}
+
 fn main() -> ExitCode {
     if let Some(code) = agenthub_daemon::run_helper() {
         return code;
@@ -77,6 +90,9 @@ fn main() -> ExitCode {
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(&Reported(status)) = error.downcast_ref() {
+                return status.into();
+            }
             output::remark(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
@@ -99,13 +115,17 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
     match command {
         Command::Up(args) => up::run(args, format).await,
         Command::Serve(args) => commands::serve::run(args, format).await,
-        Command::Daemon { config: None, verb: Some(verb), target } => {
-            owner::manage_daemons(verb, target, format).await
-        }
-        Command::Daemon { config: Some(file), verb: None, .. } => commands::daemon::run(&file).await,
-        Command::Daemon { .. } => {
-            bail!("give either `--config FILE` to run the daemon, or a verb such as `list`")
-        }
+        Command::Daemon { file, args, target, verb } => match verb {
+            Some(DaemonVerb::OnTheHub(_)) if file.is_given() => {
+                bail!("this verb manages a hub, and `--config` is for the daemon on this machine")
+            }
+            Some(DaemonVerb::OnTheHub(verb)) => owner::manage_daemons(verb, target, format).await,
+            _ if target.is_given() => bail!("`--data` is for the verbs that manage a hub, such as `list`"),
+            Some(DaemonVerb::Here(verb)) => machine::run(verb, &file, format).await,
+            None => machine::run::run(args, &file).await,
+        },
+        Command::Connect(args) => machine::connect::run(args, format).await,
+        Command::Doctor(file) => machine::doctor::run(&file, format).await,
         Command::Owner(command) => owner::run(command, format).await,
         Command::Provider(command) => provider::run(command, format).await,
         Command::Agent(command) => agent::run(command, format).await,

@@ -25,12 +25,27 @@ impl Format {
     }
 }
 
+/// Ends a command that has already said what is wrong, with this exit status.
+#[derive(Debug, thiserror::Error)]
+#[error("exit status {0}")]
+pub struct Reported(pub u8);
+
 /// A reader that has gone, as `head` does, is not an error.
 pub fn print(text: impl Display) -> Result<()> {
+    print_if_read(text).map(drop)
+}
+
+/// Says whether the reader is still there.
+pub fn print_if_read(text: impl Display) -> Result<bool> {
     match write_lines(io::stdout().lock(), text) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write to standard output"),
     }
+}
+
+/// One word of a command that the user is to paste into a shell.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 
 pub fn remark(text: impl Display) {

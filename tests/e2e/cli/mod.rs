@@ -2,9 +2,14 @@
 
 mod agent_verbs;
 mod config;
+mod connect;
 mod credentials;
+mod doctor;
+mod instances;
 mod mcp;
+mod network;
 mod owner_verbs;
+mod service;
 pub mod shell;
 mod up;
 mod up_guards;

@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Finished, Hub, agenthub, run};
+use crate::harness::{Finished, Hub, agenthub, isolated, run};
 
 pub struct Shell {
     home: TempDir,
@@ -40,6 +40,15 @@ impl Shell {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, contents).unwrap();
         path
+    }
+
+    /// Puts a shell script in `~/bin`, which is the `PATH` of [`user`](super::up_session::user).
+    pub fn install(&self, name: &str, script: &str) {
+        std::fs::create_dir_all(self.home().join("bin")).unwrap();
+        // Not written by this process, whose other threads' children could hold it open and so make it busy.
+        let mut writer = isolated("sh", self.home());
+        writer.args(["-c", r#"printf '#!/bin/sh\n%s\n' "$1" >"bin/$0" && chmod +x "bin/$0""#, name, script]);
+        assert!(writer.status().unwrap().success());
     }
 
     /// `agenthub`, with the words of `line` as its arguments.

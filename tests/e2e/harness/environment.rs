@@ -3,6 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+/// Loads libfaketime, for the wall clock only. The loader expands `$LIB`. The `faketime` program would
+/// stand between us and the process, and it fails if a killed process with its id left a semaphore behind.
+pub const FAKETIME: [(&str, &str); 2] =
+    [("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+
 #[derive(Clone, Default)]
 pub struct Environment(BTreeMap<String, String>);
 
@@ -18,11 +23,8 @@ impl Environment {
 
     /// Sets the clock this far ahead of the real one.
     pub fn set_clock(&mut self, ahead: Duration) {
-        // Only the library, whose `$LIB` the loader expands. The `faketime` program would stand between
-        // us and the process, and it fails if a killed process with its id left a semaphore behind.
-        self.set("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1");
+        FAKETIME.into_iter().for_each(|(name, value)| self.set(name, value));
         self.set("FAKETIME", &format!("+{}", ahead.as_secs()));
-        self.set("FAKETIME_DONT_FAKE_MONOTONIC", "1");
     }
 
     pub fn variables(&self) -> &BTreeMap<String, String> {

@@ -21,6 +21,7 @@ mod wait;
 pub use cluster::Cluster;
 pub use daemon::{Daemon, attempt_of, finish_of};
 pub use database::sql;
+pub use environment::FAKETIME;
 pub use http::{Answer, Client};
 pub use hub::{Backend, Hub};
 pub use instance::Instance;

@@ -1,4 +1,3 @@
 //! The commands that need no owner token. Each file has its arguments and what it does with them.
 
-pub mod daemon;
 pub mod serve;

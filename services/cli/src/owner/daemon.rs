@@ -5,18 +5,26 @@ use std::path::PathBuf;
 
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::name::Name;
-use agenthub_protocol::owner::{Daemon, DaemonSpec, NameQuery};
-use anyhow::{Context, Result, ensure};
+use agenthub_protocol::owner::{Daemon, DaemonSpec, NameQuery, PairingCode};
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
 use toml::{Table, toml};
 
 use super::connection::Connection;
-use super::listing::{Paging, Record, ensure_new, joined, local_time, or_list, removed, show};
+use super::listing::{Paging, Record, ensure_new, is_missing, joined, local_time, or_list, removed, show};
 use crate::files;
 use crate::options::Overlap;
-use crate::output::{Format, remark};
+use crate::output::{Format, quoted, remark};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
+    /// Print the `agenthub connect` line for a daemon's machine, and register the daemon if it is new
+    Pair {
+        name: Name,
+        /// All the agents that it may serve; a new daemon needs this
+        #[arg(long = "agent", visible_alias = "agents", value_name = "NAME,…", value_delimiter = ',')]
+        agents: Vec<Name>,
+    },
     /// Register a daemon, and print its config file with the token in it
     Add {
         name: Name,
@@ -71,6 +79,7 @@ impl From<Agents> for DaemonSpec {
 pub async fn run(verb: Verb, hub: &Connection, format: Format) -> Result<()> {
     let owner = &hub.owner;
     match verb {
+        Verb::Pair { name, agents } => pair(hub, &name, agents, format).await,
         Verb::Add { name, agents, workspace, output } => {
             add(hub, &name, agents.into(), workspace, output, format).await
         }
@@ -93,6 +102,27 @@ pub async fn run(verb: Verb, hub: &Connection, format: Format) -> Result<()> {
             removed(name, format)
         }
     }
+}
+
+async fn pair(hub: &Connection, name: &Name, agents: Vec<Name>, format: Format) -> Result<()> {
+    if !agents.is_empty() {
+        hub.owner.put_daemon(name, &Agents { names: agents }.into()).await?;
+    }
+    let PairingCode { code, expires_at } = match hub.owner.pairing_code(name).await {
+        Err(error) if is_missing(&error) => {
+            bail!("there is no daemon `{name}` yet. Name its agents to create it, as in `--agent claude`")
+        }
+        other => other?,
+    };
+    let (url, code) = (hub.url(), code.expose());
+    let line = format!("agenthub connect {} {code}", quoted(url));
+    format.print(&json!({"url": url, "code": code, "expires_at": expires_at, "command": line}), &line)?;
+    remark(format_args!(
+        "\nRun that on the agents' machine, in the repository that they should work in. It works once, until {}, \
+         and then revokes any older token of `{name}`.",
+        local_time(expires_at)
+    ));
+    Ok(())
 }
 
 async fn add(

@@ -18,7 +18,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use self::connection::Connection;
-pub use self::connection::advise;
+pub use self::connection::{advise, refuse_inside_a_run};
 use crate::output::Format;
 
 #[derive(Args)]
@@ -26,6 +26,12 @@ pub struct Target {
     /// Manage the hub that runs on this machine with this data folder
     #[arg(long, global = true, value_name = "DIR", display_order = 99)]
     data: Option<PathBuf>,
+}
+
+impl Target {
+    pub fn is_given(&self) -> bool {
+        self.data.is_some()
+    }
 }
 
 #[derive(Subcommand)]

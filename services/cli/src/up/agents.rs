@@ -9,9 +9,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::echo;
-
-/// The agent CLIs that have a driver: the program, which also names the agent, and its product.
-const KNOWN: &[(&str, &str, Driver)] = &[("claude", "Claude Code", Driver::Claude)];
+use crate::machine::installed::{self, Cli};
 
 #[derive(Default)]
 pub struct Agents {
@@ -29,11 +27,9 @@ pub struct Offer {
 impl Agents {
     pub fn find(workspace: &Path, only_echo: bool) -> Result<Self> {
         let mut agents = Self::default();
-        for &(program, product, driver) in KNOWN {
-            if !only_echo && which::which(program).is_ok() {
-                let description = format!("{product}. It works in a git worktree, on a branch of its own.");
-                agents.add(program, description, AgentConfig::new(driver, workspace))?;
-            }
+        for cli in Cli::installed().filter(|_| !only_echo) {
+            let description = format!("{}. It works in a git worktree, on a branch of its own.", cli.product);
+            agents.add(cli.name, description, cli.config(workspace))?;
         }
         if agents.offers.is_empty() {
             let program = std::env::current_exe()?;
@@ -42,7 +38,10 @@ impl Agents {
             config.command = Some(vec![program.to_owned(), echo::SUBCOMMAND.to_owned()]);
             let mut description = "Echo agent, not an AI. It only repeats what you write.".to_owned();
             if !only_echo {
-                description += " No agent CLI is on PATH: install Claude Code and start again.";
+                description += &format!(
+                    " No agent CLI is on PATH: install one ({}) and start again.",
+                    installed::products()
+                );
             }
             agents.add("echo", description, config)?;
         }

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::agents::Agents;
 use self::page::Page;
-use self::repository::Repository;
+pub use self::repository::Repository;
 use self::state::{Ports, State};
 use crate::output::{Format, remark};
 use crate::{logging, serve, signals};

@@ -3,10 +3,12 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use agenthub_protocol::action::Action;
+use agenthub_sdk::RunClient;
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio_tungstenite::WebSocketStream;
@@ -226,21 +228,25 @@ async fn a_newer_attempt_supersedes_the_one_that_works() {
 }
 
 #[tokio::test]
-async fn a_run_waits_for_a_slot_and_starts_with_its_newest_token() {
-    let mut fixture = Fixture::new(
-        "touch $0/started; [ $AGENTHUB_RUN_TOKEN != ahr_1 ] || exec sleep 60; echo $AGENTHUB_RUN_TOKEN",
-    )
-    .await;
+async fn a_run_waits_for_a_slot_and_acts_with_its_newest_token() {
+    let mut fixture =
+        Fixture::new("echo $AGENTHUB_URL >$0/url; mv $0/url $0/$AGENTHUB_RUN_TOKEN; exec sleep 600").await;
     fixture.config.slots = 1;
     let daemon = fixture.start(QUICK);
     let mut peer = fixture.accept().await;
     peer.send(run_frame(json!({}))).await;
-    fixture.until(|fixture| fixture.root.path().join("started").exists()).await;
+    fixture.until(|fixture| fixture.root.path().join("ahr_1").exists()).await;
     peer.send(run_frame(json!({"run": "run_2", "token": "ahr_old", "session": {"id": "ses_2"}}))).await;
     peer.send(json!({"type": "token", "run": "run_2", "attempt": 1, "token": "ahr_new"})).await;
     peer.send(json!({"type": "cancel", "run": "run_1", "attempt": 1})).await;
     assert_eq!(peer.next_where(|frame| frame["run"] == "run_1").await["outcome"], "cancelled");
-    assert_eq!(peer.next_where(|frame| frame["run"] == "run_2").await["text"], "ahr_new");
+    fixture.until(|fixture| fixture.root.path().join("ahr_old").exists()).await;
+
+    let agent =
+        RunClient::new(Hub::new(&sh(fixture.root.path(), "cat ahr_old")).unwrap(), Token::new("ahr_old"));
+    tokio::spawn(async move { agent.try_act(&Action::Reply { text: "hello".into() }, "key").await });
+    let mut lines = BufReader::new(fixture.dialled().await).lines();
+    while lines.next_line().await.unwrap().unwrap() != "authorization: Bearer ahr_new" {}
     daemon.stop().await;
 }
 
