@@ -18,7 +18,7 @@ use crate::harness::{Backend, Client, FAKETIME, Hub, Instance, Port, Process, me
 async fn proxy(target: SocketAddr) -> (SocketAddr, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, tunnels) = (listener.local_addr().unwrap(), Arc::new(AtomicUsize::new(0)));
-    let serve = async move |client: TcpStream, tunnels: Arc<AtomicUsize>| {
+    let serve = move |client: TcpStream, tunnels: Arc<AtomicUsize>| async move {
         let (mut client, mut head) = (BufReader::new(client), String::new());
         while client.read_line(&mut head).await? > 2 {}
         if !head.starts_with(&format!("CONNECT {target} ")) || !head.contains("Basic YWxpY2U6cEBzcw==") {

@@ -156,10 +156,20 @@ async fn claude_code_is_found_and_its_status_and_answer_are_shown() {
 }
 
 #[tokio::test]
-async fn it_needs_a_repository_with_a_commit() {
+async fn it_needs_a_repository() {
     let shell = user().await;
     assert_says(&shell.run("up").await.failure(), &["git init"]);
-    git(shell.home(), "init").await;
-    assert_says(&shell.run("up").await.failure(), &["no commit yet"]);
     assert_says(&run(shell.command("up").env("PATH", shell.home())).await.failure(), &["cannot run `git`"]);
+}
+
+#[tokio::test]
+async fn it_offers_each_installed_cli_even_before_the_first_commit() {
+    let shell = user().await;
+    git(shell.home(), "init").await;
+    for program in ["codex", "opencode", "hermes-acp"] {
+        shell.install(program, "exit 1");
+    }
+    let mut up = Process::spawn(&mut shell.command("up --json"));
+    assert_says(&up.line_with("agents").await, &[r#""agents":["codex","hermes","opencode"]"#]);
+    up.terminate().await.success();
 }

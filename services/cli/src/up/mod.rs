@@ -40,7 +40,6 @@ pub fn hub_folder_here() -> Option<PathBuf> {
 pub async fn run(args: Args, format: Format) -> Result<()> {
     logging::init(logging::QUIET)?;
     let repository = Repository::here()?;
-    repository.ensure_a_commit()?;
     let agents = Agents::find(&repository.root, args.echo)?;
     let state = State::of(&repository)?;
     let _lock = state.lock()?;

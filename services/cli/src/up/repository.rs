@@ -23,15 +23,6 @@ impl Repository {
         Ok(Self { root: OsString::from_vec(stdout).into() })
     }
 
-    pub fn ensure_a_commit(&self) -> Result<()> {
-        ensure!(
-            git(&["rev-parse", "--verify", "--quiet", "HEAD^{commit}"])?.status.success(),
-            "{} has no commit yet, and an agent's branch starts from one. Commit something first",
-            self.root.display()
-        );
-        Ok(())
-    }
-
     pub fn name(&self) -> String {
         self.root.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }

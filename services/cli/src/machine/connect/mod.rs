@@ -82,7 +82,7 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
             Err(why) => notes.push(format!("The hub lists @{name}, which was not added: {why}.")),
         }
     }
-    for name in args.agents.iter().filter(|name| !daemon.spec.agents.contains(name)) {
+    for name in args.agents.iter().filter(|name| !daemon.spec.agents.contains(*name)) {
         notes.push(format!(
             "The hub does not list @{name} for this daemon. See `agenthub daemon set --help`."
         ));

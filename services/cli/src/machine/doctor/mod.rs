@@ -12,7 +12,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::config_file::ConfigFile;
-use super::{run, service};
+use super::run::take_on_variables;
+use super::service;
 use crate::output::{self, Format, Reported};
 
 const PUBLIC_NEEDS_A_KEY: &str = "A public platform needs an API key for the model: its runs are `read` runs, \
@@ -55,7 +56,7 @@ impl Verdict {
 
 pub async fn run(file: &ConfigFile, format: Format) -> Result<()> {
     let mut findings = Vec::new();
-    match file.load().and_then(|config| run::take_on_variables(&config).map(|()| config)) {
+    match file.load().and_then(|config| take_on_variables(&config).map(|()| config)) {
         Ok(config) => {
             findings.push(Verdict::Failed.unless("config", check_config(file, &config)?));
             findings.push(Verdict::Failed.unless("git", check_git()));
