@@ -87,7 +87,7 @@ async fn self_hosted(config: serve::Config, format: Format) -> Result<()> {
             "AgentHub is listening on {}\n\
              The owner token is in {}\n\
              Next, in another terminal:\n  \
-             agenthub daemon add laptop --agent claude --workspace REPOSITORY{data_flag}\n  \
+             agenthub daemon pair laptop --agent claude{data_flag}\n  \
              agenthub platform add tracker --callback URL --visibility private --agent claude{data_flag}",
             server.url,
             token_file.display(),
