@@ -36,13 +36,8 @@ pub async fn lift_wake_budget(owner: &Owner) -> Result<()> {
 /// Registers a platform that is called back at `address`, and returns its secret.
 pub async fn register(owner: &Owner, name: &str, address: SocketAddr) -> Result<Secret> {
     let spec = PlatformSpec {
-        approvers: Default::default(),
-        callback: format!("http://{address}/").parse()?,
-        visibility: Visibility::Private,
-        agents: [AgentPattern::All].into(),
         actions: [ActionType::Reply, ActionType::Status].into(),
-        roles: Default::default(),
-        users: Default::default(),
+        ..PlatformSpec::new(format!("http://{address}/").parse()?, Visibility::Private, [AgentPattern::All])
     };
     owner.put_platform(&name.parse()?, &spec).await?.secret.context("the new platform has no secret")
 }

@@ -10,3 +10,4 @@ mod harness;
 mod hub;
 mod provider;
 mod telemetry;
+mod threads;

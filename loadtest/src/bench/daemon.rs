@@ -17,7 +17,13 @@ pub async fn connect(owner: &Owner, entrance: &Hub, agent: &Name, slots: u32) ->
     let daemon = owner.put_daemon(agent, &DaemonSpec { agents: [agent.clone()].into() }).await?;
     let token = daemon.token.context("the new daemon has no token")?;
     let mut socket = DaemonSocket::connect(entrance, &token).await?;
-    let hello = Hello { protocol: VERSION, agents: vec![agent.clone()], slots, running: Vec::new() };
+    let hello = Hello {
+        protocol: VERSION,
+        agents: vec![agent.clone()],
+        slots,
+        running: Vec::new(),
+        abilities: [].into(),
+    };
     socket.send(&DaemonFrame::Hello(hello)).await?;
     while !matches!(socket.receive().await?, Incoming::Frame(HubFrame::Welcome { .. })) {}
     Ok(socket)

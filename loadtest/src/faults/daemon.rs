@@ -98,6 +98,7 @@ impl Daemon {
         let mut socket = DaemonSocket::connect(&self.hub, &self.token).await?;
         let holding: Vec<_> = runs.held.keys().cloned().collect();
         let hello = Hello {
+            abilities: [].into(),
             protocol: VERSION,
             agents: vec![self.agent.clone()],
             slots: SLOTS,

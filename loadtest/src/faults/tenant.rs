@@ -148,7 +148,7 @@ impl Commenter {
                     let run =
                         answer.wakes.pop().and_then(|wake| wake.run).context("a comment woke nobody")?;
                     self.history.record(Step::Accepted {
-                        text: event.text.clone(),
+                        text: event.text.clone().unwrap_or_default(),
                         run,
                         duplicate: answer.duplicate,
                     });
@@ -156,7 +156,7 @@ impl Commenter {
                 }
                 Err(error) if error.is_transient() => {}
                 Err(error) => {
-                    self.history.record(Step::Rebuffed { how: format!("{}: {error:?}", event.text) })
+                    self.history.record(Step::Rebuffed { how: format!("{:?}: {error:?}", event.text) })
                 }
             }
             sleep(Duration::from_secs(1)).await;

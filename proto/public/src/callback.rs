@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::action::{ActionType, ActivityKind, File};
+use crate::action::{ActionType, ActivityKind, Custom, File, Suggestion};
+use crate::credential::Token;
+use crate::event::Comment;
 use crate::id::{DeliveryId, RunId};
+use crate::json;
 use crate::name::{Key, Name};
 
 /// What a run leaves behind, such as `{"branch": "agenthub/claude/mul-42"}`.
@@ -23,15 +26,36 @@ pub struct Callback {
     /// Absent only on a notice about a mention that made no run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
+    /// The placeholder that this callback's text is to be edited into.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Post>,
+    /// A token for `/v1/run/watch`, if the platform asked for those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Token>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum CallbackBody {
     Reply(Reply),
-    Status { value: String },
-    Activity { kind: ActivityKind, text: String },
+    Status {
+        value: String,
+    },
+    Activity {
+        kind: ActivityKind,
+        text: String,
+    },
     Attachment(File),
+    Suggestion(Suggestion),
+    Custom(Custom),
+    /// Asks for the thread's latest comments, oldest first, as `comments` in the answer.
+    History {
+        /// The session has seen everything up to this comment.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        after: Option<Key>,
+        /// No more than this much is used, newest first.
+        max_bytes: u32,
+    },
 }
 
 impl CallbackBody {
@@ -41,6 +65,9 @@ impl CallbackBody {
             Self::Status { .. } => ActionType::Status,
             Self::Activity { .. } => ActionType::Activity,
             Self::Attachment(_) => ActionType::Attachment,
+            Self::Suggestion(_) => ActionType::Suggestion,
+            Self::Custom(_) => ActionType::Custom,
+            Self::History { .. } => ActionType::History,
         }
     }
 
@@ -51,6 +78,8 @@ impl CallbackBody {
                 text.len()
             }
             Self::Attachment(file) => file.data.0.len(),
+            Self::Suggestion(_) | Self::Custom(_) => json::encode(self).len(),
+            Self::History { .. } => 0,
         }
     }
 }
@@ -61,12 +90,33 @@ pub struct Reply {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_reply_to: Option<Key>,
     pub text: String,
-    /// Set when the hub speaks rather than the agent: `offline`, `failed`, `expired`, `cancelled`,
-    /// `completed`, `evidence`, `wake_budget`, `parked`, `approval`, `question` or `command`.
-    /// More may be added.
+    /// Set when the hub speaks rather than the agent, such as `offline` or `failed`. More may be added.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub evidence: Option<Evidence>,
+}
+
+/// A callback, and the comment that the platform made of it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Post {
+    pub delivery: DeliveryId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comment: Option<Key>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+}
+
+/// What a platform may answer a callback with. Any other body is ignored.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+pub struct CallbackAnswer {
+    /// The id of the comment that it made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Key>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// For `history`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comments: Option<Vec<Comment>>,
 }

@@ -11,6 +11,7 @@ pub enum TokenKind {
     Daemon,
     Run,
     Provider,
+    Watch,
 }
 
 impl TokenKind {
@@ -20,6 +21,7 @@ impl TokenKind {
             Self::Daemon => "ahd_",
             Self::Run => "ahr_",
             Self::Provider => "ahp_",
+            Self::Watch => "ahw_",
         }
     }
 }

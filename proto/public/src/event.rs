@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::content::Content;
-use crate::id::{EventId, RunId};
+use crate::credential::Token;
+use crate::id::{DeliveryId, EventId, RunId};
 use crate::name::{Key, Name};
 use crate::problem::Problem;
 use crate::{is_false, limits, null_as_default};
@@ -15,6 +16,12 @@ use crate::{is_false, limits, null_as_default};
 #[strum(serialize_all = "snake_case")]
 pub enum EventType {
     Comment,
+    /// Never wakes. A run that still waits gets the new text.
+    CommentEdited,
+    /// Takes the comment out of any run that still waits.
+    CommentDeleted,
+    /// Somebody accepted or rejected a suggestion.
+    Verdict,
 }
 
 /// Something that happened on a platform.
@@ -27,7 +34,9 @@ pub struct Event {
     pub id: Option<Key>,
     pub thread: Key,
     pub author: Author,
-    pub text: String,
+    /// Required for a comment and an edit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
     /// Earlier comments. The agent gets them as material.
     #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub context: Vec<Comment>,
@@ -48,6 +57,12 @@ pub struct Event {
     /// The id of the callback that made this comment, which marks it as an echo.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<String>,
+    /// For a verdict: the id of the `suggestion` callback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suggestion: Option<DeliveryId>,
+    /// For a verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<bool>,
 }
 
 impl Event {
@@ -57,7 +72,7 @@ impl Event {
             id: None,
             thread,
             author,
-            text: text.into(),
+            text: Some(text.into()),
             context: Vec::new(),
             channel: None,
             title: None,
@@ -66,11 +81,24 @@ impl Event {
             direct: None,
             mentions: None,
             delivery: None,
+            suggestion: None,
+            accepted: None,
         }
     }
 
-    /// Bounds the fields that the ledger keeps and that [`Key`] does not already bound.
+    /// Checks what its type requires, and bounds the fields that the ledger keeps.
     pub fn validate(&self) -> Result<(), Problem> {
+        let required = match self.kind {
+            EventType::Comment => &[("text", self.text.is_some())][..],
+            EventType::CommentEdited => &[("id", self.id.is_some()), ("text", self.text.is_some())],
+            EventType::CommentDeleted => &[("id", self.id.is_some())],
+            EventType::Verdict => {
+                &[("suggestion", self.suggestion.is_some()), ("accepted", self.accepted.is_some())]
+            }
+        };
+        if let Some((field, _)) = required.iter().find(|(_, is_there)| !is_there) {
+            return Err(Problem::invalid(field, format_args!("missing field `{field}`")));
+        }
         for (field, value) in [("author.name", &self.author.name), ("author.role", &self.author.role)] {
             if value.as_ref().is_some_and(|value| value.len() > limits::KEY) {
                 return Err(Problem::invalid(field, format_args!("is longer than {} bytes", limits::KEY)));
@@ -147,9 +175,12 @@ pub struct Wake {
     pub outcome: WakeOutcome,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
-    /// Why it was refused: `not_allowed`, `wake_budget`, `not_approver` or `no_question`.
+    /// Why it was refused, such as `not_allowed` or `wake_budget`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// A token for `/v1/run/watch`, if the platform asked for those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watch: Option<Token>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]

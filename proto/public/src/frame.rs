@@ -1,15 +1,16 @@
 //! Daemon and hub: the frames of the WebSocket at `GET /v1/daemon`.
 
+use std::collections::BTreeMap;
 use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::action::ActivityKind;
+use crate::action::{ActivityKind, CustomAction};
 use crate::callback::Evidence;
 use crate::credential::Token;
 use crate::event::Comment;
-use crate::id::{RunId, SessionId};
+use crate::id::{DeliveryId, RunId, SessionId};
 use crate::name::{Key, Name};
 use crate::{Access, is_false, null_as_default};
 
@@ -81,6 +82,49 @@ pub struct Hello {
     /// Every run that the daemon holds, unacknowledged results included.
     #[serde(default, deserialize_with = "null_as_default")]
     pub running: Vec<Attempt>,
+    /// By agent.
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = HashMap<String, Abilities>)]
+    pub abilities: BTreeMap<Name, Abilities>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Abilities {
+    /// The most that the daemon lets a run do. Whatever such a run starts gets no more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_access: Option<Access>,
+    /// Which of `history`, `search`, `model`, `dir` and `delete` the daemon answers, outside its slots.
+    pub commands: Vec<Name>,
+    /// The commands that the agent's own program has, up to 32.
+    pub agent_commands: Vec<Name>,
+}
+
+/// What started a run, where it was not a mention. The run's first message comes from it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Cause {
+    Handoff {
+        from: Name,
+    },
+    Reminder,
+    Schedule,
+    /// On one of the agent's suggestions.
+    Verdict {
+        suggestion: DeliveryId,
+        accepted: bool,
+    },
+    /// For the daemon to answer, without the agent. The message is the command's arguments.
+    Command {
+        name: Name,
+    },
+    /// For the agent's own program. The message is the command's arguments.
+    AgentCommand {
+        name: Name,
+    },
+    /// From a later version of the protocol.
+    #[serde(other)]
+    Unknown,
 }
 
 /// A run as a daemon gets it, in a `run` frame or from `GET /v1/run`.
@@ -95,7 +139,16 @@ pub struct Assignment {
     pub access: Access,
     /// The actions that the platform declared.
     pub actions: Vec<String>,
+    /// The platform's own actions, by name. Absent where `more` is set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = HashMap<String, CustomAction>)]
+    pub custom_actions: BTreeMap<Name, CustomAction>,
+    /// The agents that take handoffs from this run. Absent where `more` is set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub handoff_to: Vec<Name>,
     pub session: SessionRef,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
     /// The title of the thread. Anyone may have written it, so it is material.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
@@ -107,12 +160,23 @@ pub struct Assignment {
     /// Everyone else's words. Absent where `more` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub material: Option<Vec<Comment>>,
+    /// The thread has more new comments than `material` holds, or its platform did not give them.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub material_incomplete: bool,
     /// The W3C trace context of the event, where the hub traces it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
     /// The text did not fit in the frame: fetch the whole run with `GET /v1/run`.
     #[serde(default, skip_serializing_if = "is_false")]
     pub more: bool,
+}
+
+impl Assignment {
+    /// Leaves out all that can be large, for `GET /v1/run` to give.
+    pub fn shrink(&mut self) {
+        (self.title, self.url, self.messages, self.material) = (None, None, None, None);
+        (self.custom_actions, self.handoff_to, self.more) = (BTreeMap::new(), Vec::new(), true);
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -70,7 +70,10 @@ mod tests {
     fn refusal(change: Value) -> Option<String> {
         let mut event = json!({"type": "comment", "thread": 1, "author": {"id": 7}, "text": "hi"});
         event.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
-        parse::<Event>(event.to_string().as_bytes()).err().map(|problem| problem.field.unwrap())
+        parse::<Event>(event.to_string().as_bytes())
+            .and_then(|event| event.validate())
+            .err()
+            .map(|problem| problem.field.unwrap())
     }
 
     #[test]

@@ -52,6 +52,16 @@ pub struct Decision {
     pub daemon: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<DeliveryId>,
+    /// Where the platform says that a callback can be seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// Of a run that no person's comment started: the event that its chain began with, and its hop in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub correlation: Option<EventId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hop: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Name>,
     /// A hash of the comment or reply under the instance's key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text_hash: Option<String>,

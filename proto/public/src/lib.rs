@@ -16,6 +16,7 @@ pub mod owner;
 pub mod problem;
 pub mod provider;
 pub mod question;
+pub mod schedule;
 pub mod signature;
 pub mod tenancy;
 mod text_type;
@@ -34,28 +35,10 @@ pub struct Discovery {
     pub features: Vec<String>,
 }
 
-/// What a run may do to its workspace. Ordered, so that `min` narrows.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    ToSchema,
-    strum::Display,
-    strum::EnumString,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Access {
-    None,
-    Read,
-    Write,
+word_enum! {
+    /// What a run may do to its workspace. Ordered, so that `min` narrows.
+    #[derive(PartialOrd, Ord, Hash)]
+    pub enum Access { None, Read, Write }
 }
 
 /// For `skip_serializing_if` on flags that are absent unless set.

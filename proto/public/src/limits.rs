@@ -16,6 +16,11 @@ pub const ACTIVITY_TEXT: usize = 8 << 10;
 pub const QUESTION_TEXT: usize = 8 << 10;
 /// The content of one file that an agent sends. As base64, it still fits in a body.
 pub const ATTACHMENT: usize = 750 << 10;
+/// The text of a schedule or a reminder.
+pub const SCHEDULE_TEXT: usize = 8 << 10;
+/// The `input` of a custom action, and the `data` of a suggestion, as JSON.
+pub const ACTION_INPUT: usize = 32 << 10;
+pub const LINK: usize = 1 << 10;
 pub const NAME_CHARS: usize = 64;
 pub const SLOTS: u32 = 1024;
 pub const PAGE_ITEMS: u32 = 1000;

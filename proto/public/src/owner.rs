@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::action::ActionType;
-use crate::callback::Evidence;
+use crate::action::{ActionType, CustomAction};
+use crate::callback::{Evidence, Post};
 use crate::credential::Token;
-use crate::frame::TokenUsage;
-use crate::id::{DeliveryId, RunId, SessionId};
+use crate::frame::{Cause, TokenUsage};
+use crate::id::{DeliveryId, EventId, RunId, SessionId};
 use crate::name::{InvalidName, Key, Name};
 use crate::signature::Secret;
 use crate::{Access, word_enum};
@@ -27,6 +27,25 @@ word_enum! {
     /// Which comments share one history.
     #[derive(Default)]
     pub enum Scope { #[default] Thread, Channel, User }
+}
+
+word_enum! {
+    /// How a platform is shown that a run is under way.
+    #[derive(Default)]
+    pub enum Progress {
+        /// Not at all.
+        Final,
+        /// One comment, which is edited as the run goes on, and last into its answer.
+        Placeholder,
+        /// Every activity, if the platform declared `activity`.
+        #[default]
+        Activities,
+    }
+}
+
+word_enum! {
+    /// What a session is doing, going by its run's last activity.
+    pub enum SessionState { Pending, Active, AwaitingInput, Complete, Error, Stale }
 }
 
 word_enum! {
@@ -102,6 +121,37 @@ pub struct PlatformSpec {
     pub users: BTreeMap<String, Access>,
     #[serde(default)]
     pub approvers: Approvers,
+    /// The platform's own actions, by name.
+    #[serde(default)]
+    #[schema(value_type = HashMap<String, CustomAction>)]
+    pub custom_actions: BTreeMap<Name, CustomAction>,
+    #[serde(default)]
+    pub progress: Progress,
+    /// Whether wakes and callbacks carry a token with which their run can be watched.
+    #[serde(default)]
+    pub watch: bool,
+}
+
+impl PlatformSpec {
+    /// With every other field at its default.
+    pub fn new(
+        callback: Url,
+        visibility: Visibility,
+        agents: impl IntoIterator<Item = AgentPattern>,
+    ) -> Self {
+        Self {
+            callback,
+            visibility,
+            agents: agents.into_iter().collect(),
+            actions: reply_only(),
+            roles: BTreeMap::new(),
+            users: BTreeMap::new(),
+            approvers: Approvers::default(),
+            custom_actions: BTreeMap::new(),
+            progress: Progress::default(),
+            watch: false,
+        }
+    }
 }
 
 /// Who may answer a run's request for approval, if their access is at least the run's. Bots never may.
@@ -177,8 +227,13 @@ pub struct PairingCode {
 #[serde(default, deny_unknown_fields)]
 pub struct AgentSpec {
     pub scope: Scope,
+    /// By platform, over `scope`.
+    #[schema(value_type = HashMap<String, Scope>)]
+    pub scopes: BTreeMap<Name, Scope>,
     /// The agents that may hand work to this one.
     pub handoff_from: BTreeSet<Name>,
+    /// Whether a handoff to it waits for one of the platform's approvers.
+    pub handoff_approval: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_access: Option<Access>,
     pub roles: BTreeMap<String, Access>,
@@ -195,7 +250,12 @@ pub struct Agent {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Settings {
+    /// How many times in a row agents and bots may wake one another.
     pub hop_limit: u32,
+    /// How many such wakes may follow from one comment in all.
+    pub handoff_limit: u32,
+    /// How much of a thread's history one run gets.
+    pub history_bytes: u32,
     pub thread_wakes_per_hour: u32,
     /// How long a run may wait and work before it expires.
     pub run_expiry_secs: u32,
@@ -207,6 +267,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             hop_limit: 3,
+            handoff_limit: 10,
+            history_bytes: 64 << 10,
             thread_wakes_per_hour: 120,
             run_expiry_secs: 7 * 86_400,
             offline_notice_secs: 30,
@@ -219,6 +281,10 @@ impl Default for Settings {
 pub struct SettingsPatch {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hop_limit: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handoff_limit: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history_bytes: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thread_wakes_per_hour: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -246,6 +312,11 @@ pub struct OwnerToken {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct WatchToken {
+    pub token: Token,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     pub id: RunId,
     pub state: RunState,
@@ -254,6 +325,12 @@ pub struct Run {
     pub thread: Key,
     pub access: Access,
     pub session: SessionId,
+    pub session_state: SessionState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// The event that its chain of handoffs and reminders began with.
+    pub correlation: EventId,
+    pub hop: u32,
     /// 0 until it is first offered to a daemon.
     pub attempt: u32,
     /// How many comments woke it.
@@ -266,6 +343,9 @@ pub struct Run {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub evidence: Option<Evidence>,
+    /// The comments that the platform said it made of the run's callbacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub posts: Vec<Post>,
     /// Summed over its attempts, as far as the daemon reported it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<TokenUsage>,
@@ -330,7 +410,7 @@ macro_rules! list_query {
 pub(crate) use list_query;
 
 list_query!(
-    /// Platforms, daemons and agents are listed by name.
+    /// Platforms, daemons, agents and schedules are listed by name.
     NameQuery {}
 );
 list_query!(

@@ -9,8 +9,9 @@ use agenthub_protocol::owner::Rotation;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::{Span, SpanRelativeTo, Unit};
+use strum::VariantNames;
 
-pub const ACCESS_LEVELS: &[&str] = &["none", "read", "write"];
+pub const ACCESS_LEVELS: &[&str] = Access::VARIANTS;
 
 /// Parses one of the protocol's enums, so that help and completions list its words.
 pub fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
@@ -65,41 +66,44 @@ impl Overlap {
 pub struct Rules {
     /// Access for a role: none, read or write, or `default` to drop the rule (repeatable)
     #[arg(long = "role", value_name = "ROLE=ACCESS")]
-    roles: Vec<Rule>,
+    roles: Vec<Rule<String, Access>>,
     /// Access for one author id, over their role's (repeatable)
     #[arg(long = "user", value_name = "ID=ACCESS")]
-    users: Vec<Rule>,
+    users: Vec<Rule<String, Access>>,
 }
 
+/// `SUBJECT=VALUE`, or `SUBJECT=default` to take the subject's rule away.
 #[derive(Clone)]
-struct Rule {
-    subject: String,
-    access: Option<Access>,
+pub struct Rule<S, V> {
+    subject: S,
+    value: Option<V>,
 }
 
-impl FromStr for Rule {
+impl<S: FromStr, V: FromStr + VariantNames> FromStr for Rule<S, V> {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const EXPECTED: &str = "expected NAME=none, NAME=read, NAME=write or NAME=default";
+        let expected = || format!("expected NAME={} or NAME=default", V::VARIANTS.join(", NAME="));
         // From the right, since an author's id may itself contain `=`.
-        let (subject, word) = text.rsplit_once('=').context(EXPECTED)?;
-        ensure!(!subject.is_empty(), EXPECTED);
-        let access = if word == "default" { None } else { Some(word.parse().ok().context(EXPECTED)?) };
-        Ok(Self { subject: subject.to_owned(), access })
+        let (subject, word) =
+            text.rsplit_once('=').filter(|(subject, _)| !subject.is_empty()).with_context(expected)?;
+        let value = if word == "default" { None } else { Some(word.parse().ok().with_context(expected)?) };
+        Ok(Self { subject: subject.parse().ok().with_context(expected)?, value })
+    }
+}
+
+impl<S: Ord, V> Rule<S, V> {
+    pub fn apply(self, rules: &mut BTreeMap<S, V>) {
+        rules.remove(&self.subject);
+        rules.extend(self.value.map(|value| (self.subject, value)));
     }
 }
 
 impl Rules {
     pub fn apply(self, roles: &mut BTreeMap<String, Access>, users: &mut BTreeMap<String, Access>) {
-        for Rule { subject, access } in self.roles {
-            roles.retain(|role, _| fold(role) != fold(&subject));
-            roles.extend(access.map(|access| (subject, access)));
-        }
-        for Rule { subject, access } in self.users {
-            users.remove(&subject);
-            users.extend(access.map(|access| (subject, access)));
-        }
+        // The hub keeps role names folded.
+        self.roles.into_iter().for_each(|rule| Rule { subject: fold(&rule.subject), ..rule }.apply(roles));
+        self.users.into_iter().for_each(|rule| rule.apply(users));
     }
 }
 

@@ -10,6 +10,7 @@ mod pairing;
 mod platforms;
 pub mod provider;
 mod runs;
+mod schedules;
 
 use std::sync::Arc;
 
@@ -77,6 +78,7 @@ fn routes() -> Routes {
         pairing::routes(),
         agents::routes(),
         runs::routes(),
+        schedules::routes(),
         deliveries::routes(),
         instance::routes(),
     ]

@@ -1,7 +1,9 @@
 //! `/v1/runs`
 
-use agenthub_domain::view;
-use agenthub_protocol::owner::{Page, Run, RunQuery};
+use std::time::SystemTime;
+
+use agenthub_domain::{record, view};
+use agenthub_protocol::owner::{Page, Run, RunQuery, WatchToken};
 use agenthub_protocol::problem::Problem;
 use agenthub_rpc::Operation;
 use agenthub_web::{Path, Query};
@@ -17,6 +19,7 @@ pub(crate) fn routes() -> Routes {
         .routes(routes!(get_run))
         .routes(routes!(cancel_run))
         .routes(routes!(retry_run))
+        .routes(routes!(watch_run))
 }
 
 /// List runs, newest first
@@ -27,7 +30,7 @@ pub(crate) fn routes() -> Routes {
 async fn list_runs(owner: Owner, Query(query): Query<RunQuery>) -> Reply {
     let paging = Paging::new(query.limit)?;
     let runs = owner.tenant.runs(&query, paging.to_fetch()).await.map_err(unavailable)?;
-    show(&paging.page(runs.iter().map(view::run), |run| run.id.to_string()))
+    show(&paging.page(runs.iter().map(shown), |run| run.id.to_string()))
 }
 
 /// Show a run
@@ -38,7 +41,7 @@ async fn list_runs(owner: Owner, Query(query): Query<RunQuery>) -> Reply {
 async fn get_run(owner: Owner, Path(id): Path) -> Reply {
     let missing = || Problem::not_found("run", &id);
     let run = owner.tenant.run(&id.parse().map_err(|_| missing())?).await.map_err(unavailable)?;
-    show(&view::run(&run.ok_or_else(missing)?))
+    show(&shown(&run.ok_or_else(missing)?))
 }
 
 /// Stop a run
@@ -57,4 +60,17 @@ async fn cancel_run(owner: Owner, Path(id): Path) -> Reply {
 )]
 async fn retry_run(owner: Owner, Path(id): Path) -> Reply {
     owner.change(Operation::RetryRun, id, None).await
+}
+
+/// Make a token with which this run, and nothing else, can be watched
+#[utoipa::path(
+    post, path = "/v1/runs/{id}/watch", tag = "owner", security(("owner" = [])), params(("id" = String, Path)),
+    responses((status = 200, description = "OK", body = WatchToken)),
+)]
+async fn watch_run(owner: Owner, Path(id): Path) -> Reply {
+    owner.change(Operation::WatchRun, id, None).await
+}
+
+fn shown(run: &record::Run) -> Run {
+    view::run(run, SystemTime::now().into())
 }

@@ -120,13 +120,16 @@ impl Courier {
 }
 
 async fn deliver(poster: Arc<Poster>, hubs: Arc<Links<SendReport>>, link: u64, parcel: Parcel) {
-    let failure = poster.post(&parcel).await.err();
+    let (json, failure) = match poster.post(&parcel).await {
+        Ok(body) => (body.into(), None),
+        Err(failure) => (Default::default(), Some(failure)),
+    };
     // The hub that leased it counts it against the platform's cap, but any can record the result.
     let hub = match hubs.by_id(link) {
         Some(hub) => Ok(hub),
         None => hubs.pick(&parcel.thread).await,
     };
     if let Ok(hub) = hub {
-        let _ = hub.sender.send(SendReport { lease: parcel.lease, failure }).await;
+        let _ = hub.sender.send(SendReport { lease: parcel.lease, failure, json }).await;
     }
 }

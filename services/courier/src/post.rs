@@ -35,19 +35,20 @@ impl Poster {
         Ok(Self { guard, guarded, unguarded: OnceLock::new(), timeout })
     }
 
-    pub(crate) async fn post(&self, parcel: &Parcel) -> Result<(), Failure> {
+    /// Gives the body of the answer.
+    pub(crate) async fn post(&self, parcel: &Parcel) -> Result<Vec<u8>, Failure> {
         let (span, started) = (Span::child("courier.send", parcel.traceparent.as_deref()), Instant::now());
         parcel.lease.iter().for_each(|lease| span.set("agenthub.delivery", &lease.delivery));
         let result =
             self.request(parcel, span.traceparent()).await.inspect_err(|failure| span.fail(&failure.reason));
         let outcome = result
             .as_ref()
-            .map_or_else(|it| if it.rejected { "rejected" } else { "failed" }, |()| "delivered");
+            .map_or_else(|it| if it.rejected { "rejected" } else { "failed" }, |_| "delivered");
         metrics::callback(outcome, started.elapsed());
         result
     }
 
-    async fn request(&self, parcel: &Parcel, traceparent: Option<String>) -> Result<(), Failure> {
+    async fn request(&self, parcel: &Parcel, traceparent: Option<String>) -> Result<Vec<u8>, Failure> {
         let url = Url::parse(&parcel.url).map_err(|_| failure("invalid URL", true))?;
         let client = if parcel.lease.as_ref().is_some_and(|lease| lease.instance == PROVIDER) {
             let client = self.unguarded.get_or_init(|| client(self.timeout).build().ok());
@@ -66,14 +67,14 @@ impl Poster {
         let mut answer = request.send().await.map_err(|error| unanswered(&error))?;
 
         let (status, retry_after_secs) = (answer.status(), retry_after(answer.headers(), SystemTime::now()));
-        let mut read = 0;
-        while read < ANSWER_BYTES
+        let (mut body, wanted) = (Vec::new(), parcel.answer_bytes as usize);
+        while body.len() <= ANSWER_BYTES.max(wanted)
             && let Ok(Some(chunk)) = answer.chunk().await
         {
-            read += chunk.len();
+            body.extend_from_slice(&chunk);
         }
         if status.is_success() {
-            return Ok(());
+            return Ok(if body.len() <= wanted { body } else { Vec::new() });
         }
         let may_pass = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         Err(Failure {

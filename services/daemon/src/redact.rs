@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
+use serde_json::Value;
 
 const MARK: &[u8] = b"${url}${aws}[redacted]";
 /// The named groups stay in the text.
@@ -60,6 +61,17 @@ impl Redactor {
 
     pub fn text(&self, text: &str) -> String {
         String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
+    }
+
+    pub fn json(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.text(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.json(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(name, it)| (self.text(&name), self.json(it))).collect()
+            }
+            other => other,
+        }
     }
 
     pub fn bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {

@@ -4,7 +4,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use agenthub_protocol::action::{Action, ActionType, ActivityKind, File, IDEMPOTENCY_HEADER};
+use agenthub_protocol::action::{
+    Action, ActionType, ActivityKind, Custom, File, IDEMPOTENCY_HEADER, Suggestion,
+};
 use agenthub_protocol::content::Content;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::Comment;
@@ -114,6 +116,16 @@ impl Relay {
             Action::Reply { text: words } => Action::Reply { text: text(words) },
             Action::Status { value } => Action::Status { value: text(value) },
             Action::Activity { kind, text: words } => Action::Activity { kind, text: text(words) },
+            Action::Suggestion(Suggestion { text: words, data }) => Action::Suggestion(Suggestion {
+                text: text(words),
+                data: data.map(|data| self.redactor.json(data)),
+            }),
+            Action::Custom(Custom { name, input }) => {
+                Action::Custom(Custom { name, input: self.redactor.json(input) })
+            }
+            Action::Handoff { to, summary } => Action::Handoff { to, summary: text(summary) },
+            Action::Reminder { in_secs, text: words } => Action::Reminder { in_secs, text: text(words) },
+            Action::Link { url } => Action::Link { url: text(url) },
             Action::Attachment(File { name, media_type, data }) => Action::Attachment(File {
                 name: text(name),
                 media_type: text(media_type),

@@ -6,7 +6,7 @@ use agenthub_protocol::name::Name;
 
 use crate::catalog::{Agent, Catalog, Platform};
 use crate::command::{Addressees, Notification};
-use crate::mention::{Invocation, Mentions};
+use crate::mention::Invocation;
 use crate::policy;
 
 #[derive(Default)]
@@ -17,10 +17,7 @@ pub(crate) struct Addressed<'a> {
 
 impl<'a> Addressed<'a> {
     pub(crate) fn by(event: &'a Notification, platform: &Platform, catalog: &'a Catalog) -> Self {
-        // All of the instance's names count here, so that a mention of an agent that this platform
-        // cannot reach is not read as a shorter name that it can.
-        let named =
-            |mentions: &Mentions| mentions.agents(|name| Some(catalog.agents().get(name)?.name.clone()));
+        let named = |mentions| catalog.agents_in(mentions);
         let reached = |names: &[Name]| {
             let mut seen = HashSet::new();
             let names =

@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
+use agenthub_protocol::action::{ActionType, CustomAction};
 use agenthub_protocol::name::Name;
-use agenthub_protocol::owner::{AgentSpec, DaemonSpec, PlatformSpec, Settings};
+use agenthub_protocol::owner::{AgentSpec, DaemonSpec, PlatformSpec, Scope, Settings};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::signature::Secret;
+use jsonschema::Validator;
 use serde::{Deserialize, Serialize};
 
 use crate::credential::{Rotating, TokenHash};
+use crate::mention::Mentions;
+use crate::schema;
 use crate::time::Millis;
 
 /// Rows refer to a platform by id, so that a new one inherits nothing from a deleted namesake.
@@ -25,6 +29,34 @@ pub struct Platform {
     pub name: Name,
     pub spec: PlatformSpec,
     pub secrets: Rotating<Secret>,
+    /// Compiled on first use.
+    #[serde(skip)]
+    validators: OnceLock<Arc<BTreeMap<Name, Validator>>>,
+}
+
+impl Platform {
+    pub fn new(id: PlatformId, name: Name, spec: PlatformSpec, secrets: Rotating<Secret>) -> Self {
+        Self { id, name, spec, secrets, validators: OnceLock::new() }
+    }
+
+    /// Whether it receives this kind of callback.
+    pub fn takes(&self, kind: ActionType) -> bool {
+        kind == ActionType::Custom || self.spec.actions.contains(&kind)
+    }
+
+    /// Whether an agent's action of this kind is wanted, by the platform or by a watcher.
+    pub fn offers(&self, kind: ActionType) -> bool {
+        self.takes(kind) || (kind == ActionType::Activity && self.spec.watch)
+    }
+
+    pub fn validator(&self, action: &Name) -> Option<&Validator> {
+        let compile = |(name, action): (&Name, &CustomAction)| {
+            Some((name.clone(), schema::compile(&action.schema).ok()?))
+        };
+        self.validators
+            .get_or_init(|| Arc::new(self.spec.custom_actions.iter().filter_map(compile).collect()))
+            .get(action)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -44,6 +76,12 @@ pub struct Agent {
     pub id: i64,
     pub name: Name,
     pub spec: AgentSpec,
+}
+
+impl Agent {
+    pub fn scope_on(&self, platform: &Name) -> Scope {
+        self.spec.scopes.get(platform).copied().unwrap_or(self.spec.scope)
+    }
 }
 
 /// One stored piece of a catalog.
@@ -88,6 +126,7 @@ struct Index {
     daemon_by_token: HashMap<TokenHash, Arc<Daemon>>,
     daemon_by_code: HashMap<TokenHash, (Arc<Daemon>, Millis)>,
     daemons_by_agent: HashMap<Name, Vec<DaemonId>>,
+    takers_by_agent: HashMap<Name, Vec<Arc<Agent>>>,
 }
 
 impl Catalog {
@@ -163,6 +202,17 @@ impl Catalog {
         self.index().daemons_by_agent.get(agent).map_or(&[], Vec::as_slice)
     }
 
+    /// The other agents that take handoffs from this one.
+    pub fn takers_of(&self, agent: &Name) -> &[Arc<Agent>] {
+        self.index().takers_by_agent.get(agent).map_or(&[], Vec::as_slice)
+    }
+
+    /// All of the instance's names count here, so that a mention of an agent that a platform cannot
+    /// reach is not read as a shorter name that it can.
+    pub fn agents_in(&self, mentions: &Mentions) -> Vec<Name> {
+        mentions.agents(|name| Some(self.agents.get(name)?.name.clone()))
+    }
+
     fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let mut index = Index::default();
@@ -180,6 +230,11 @@ impl Catalog {
                     .extend(daemon.pairing.clone().map(|(code, until)| (code, (daemon.clone(), until))));
                 for agent in &daemon.spec.agents {
                     index.daemons_by_agent.entry(agent.clone()).or_default().push(daemon.id);
+                }
+            }
+            for agent in self.agents.values() {
+                for from in agent.spec.handoff_from.iter().filter(|from| **from != agent.name) {
+                    index.takers_by_agent.entry(from.clone()).or_default().push(agent.clone());
                 }
             }
             Arc::new(index)

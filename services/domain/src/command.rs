@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use agenthub_protocol::action::{Action, ActionAccepted};
+use agenthub_protocol::action::{Action, ActionAccepted, Suggestion};
+use agenthub_protocol::callback::CallbackAnswer;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::{Accepted, Comment, Event, EventType};
 use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello, RunError};
@@ -10,6 +11,7 @@ use agenthub_protocol::id::{DeliveryId, RunId};
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{self, AgentSpec, DaemonSpec, PlatformSpec, Rotation, SettingsPatch};
 use agenthub_protocol::question::{Question, QuestionStatus};
+use agenthub_protocol::schedule::{Schedule, ScheduleSpec};
 use agenthub_protocol::{json, limits};
 use serde::Serialize;
 
@@ -24,13 +26,36 @@ use crate::time::Millis;
 #[derive(Debug)]
 pub enum Command {
     Event(Box<Notification>),
-    Act { token: Token, action: Action, idempotency_key: Option<Key> },
-    Ask { token: Token, key: Key, question: Question },
-    FetchRun { token: Token },
-    Pair { code: TokenHash },
-    Daemon { socket: Socket, report: DaemonReport },
-    Delivered { platform: PlatformId, delivery: DeliveryId, lease: u32, result: Result<(), Failure> },
-    Owner { token: TokenHash, change: Box<Change> },
+    Act {
+        token: Token,
+        action: Action,
+        idempotency_key: Option<Key>,
+    },
+    Ask {
+        token: Token,
+        key: Key,
+        question: Question,
+    },
+    FetchRun {
+        token: Token,
+    },
+    Pair {
+        code: TokenHash,
+    },
+    Daemon {
+        socket: Socket,
+        report: DaemonReport,
+    },
+    Delivered {
+        platform: PlatformId,
+        delivery: DeliveryId,
+        lease: u32,
+        result: Result<CallbackAnswer, Failure>,
+    },
+    Owner {
+        token: TokenHash,
+        change: Box<Change>,
+    },
     Timer(Timer),
 }
 
@@ -84,6 +109,7 @@ pub enum Timer {
     FillSlots(DaemonId),
     SendDue(PlatformId),
     EraseDeadLetter(DeliveryId),
+    Fire(Name),
     /// The provider has suspended, resumed or deleted the instance.
     ApplyState,
 }
@@ -101,6 +127,9 @@ pub enum Change {
     DeleteAgent(Name),
     PatchSettings(SettingsPatch),
     RotateOwner(Rotation),
+    PutSchedule(Name, ScheduleSpec),
+    DeleteSchedule(Name),
+    WatchRun(RunId),
     CancelRun(RunId),
     RetryRun(RunId),
     ResendDelivery(DeliveryId),
@@ -130,6 +159,8 @@ pub enum Answer {
     Agent(owner::Agent),
     Settings(owner::Settings),
     OwnerToken(owner::OwnerToken),
+    WatchToken(owner::WatchToken),
+    Schedule(Box<Schedule>),
     Run(Box<owner::Run>),
     Delivery(Box<owner::Delivery>),
 }
@@ -145,6 +176,8 @@ pub struct Notification {
     pub channel: Option<Key>,
     pub addressees: Addressees,
     pub commands: Vec<Invocation>,
+    /// The suggestion, and whether it was accepted.
+    pub verdict: Option<(DeliveryId, bool)>,
     pub marked_as_echo: bool,
     pub text_hash: TextHash,
     pub input: Arc<Input>,
@@ -163,16 +196,26 @@ pub enum Addressees {
 impl Notification {
     pub fn new(event: Event, key_id: String, webhook_id: Key, keys: &Keys) -> Self {
         let name = |text: &String| text.trim_start_matches('@').parse().ok();
-        let Addressing { mentions, commands } = Addressing::in_markdown(&event.text);
+        let text = event.text.unwrap_or_default();
+        let Addressing { mentions, commands } = if event.kind == EventType::Comment {
+            Addressing::in_markdown(&text)
+        } else {
+            Addressing::default()
+        };
         let addressees = match (event.direct.as_ref().filter(|agent| !agent.is_empty()), &event.mentions) {
             (Some(agent), _) => Addressees::Direct(name(agent)),
             (None, Some(listed)) => Addressees::Listed(listed.iter().filter_map(name).collect()),
             (None, None) => Addressees::Mentioned(mentions),
         };
-        let text_hash = keys.hash_text(&event.text);
-        let message =
-            Comment { id: event.id, author: event.author, text: event.text, attachments: event.attachments };
-        let input = Input { message, context: event.context, title: event.title, url: event.url };
+        let text_hash = keys.hash_text(&text);
+        let message = Comment { id: event.id, author: event.author, text, attachments: event.attachments };
+        let input = Input {
+            message,
+            context: event.context,
+            history: Vec::new(),
+            title: event.title,
+            url: event.url,
+        };
         Self {
             key_id,
             webhook_id,
@@ -181,9 +224,10 @@ impl Notification {
             channel: event.channel,
             addressees,
             commands,
+            verdict: event.suggestion.zip(event.accepted),
             marked_as_echo: event.delivery.is_some_and(|id| id.parse::<DeliveryId>().is_ok()),
             text_hash,
-            input_bytes: json::encode(&input).len(),
+            input_bytes: input.bytes(),
             input: Arc::new(input),
             trace: None,
         }
@@ -211,7 +255,16 @@ impl Command {
     pub fn weight(&self) -> usize {
         match self {
             Self::Event(notification) => notification.input_bytes,
-            Self::Act { action: Action::Reply { text }, .. }
+            Self::Delivered { result: Ok(CallbackAnswer { comments: Some(comments), .. }), .. } => {
+                comments.iter().map(|comment| 100 + comment.text.len()).sum()
+            }
+            Self::Act {
+                action:
+                    Action::Reply { text }
+                    | Action::Handoff { summary: text, .. }
+                    | Action::Suggestion(Suggestion { text, .. }),
+                ..
+            }
             | Self::Daemon { report: DaemonReport::Finish(Finish { text: Some(text), .. }), .. } => {
                 text.len()
             }

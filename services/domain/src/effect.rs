@@ -4,19 +4,45 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use agenthub_protocol::action::ActivityKind;
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::frame::{Assignment, HubFrame};
+use agenthub_protocol::id::RunId;
+use agenthub_protocol::owner::{RunState, SessionState};
 
 use crate::catalog::Platform;
 use crate::command::Timer;
-use crate::record::Socket;
+use crate::record::{Run, Socket};
+use crate::time::Millis;
 
 #[derive(Debug)]
 pub enum Effect {
     Push(Socket, Push),
     Send(Shipment),
+    /// For whoever is watching the run.
+    Show(RunId, Live),
     /// Work that is left for the next transaction, to keep this one short.
     Continue(Timer),
+}
+
+#[derive(Debug, Clone)]
+pub enum Live {
+    Activity(ActivityKind, String),
+    Callback(Arc<Callback>),
+    Standing(RunStanding),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RunStanding {
+    pub state: RunState,
+    pub session_state: SessionState,
+    pub reason: Option<String>,
+}
+
+impl RunStanding {
+    pub fn of(run: &Run, now: Millis) -> Self {
+        Self { state: run.state, session_state: run.session_state(now), reason: run.reason.clone() }
+    }
 }
 
 /// A callback for a courier.

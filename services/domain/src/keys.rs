@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use agenthub_protocol::credential::{Token, TokenKind};
 use agenthub_protocol::frame::Attempt;
+use agenthub_protocol::id::RunId;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use ring::hmac;
@@ -29,12 +30,13 @@ pub struct TextHash(pub String);
 pub struct Keys {
     text: hmac::Key,
     run_token: hmac::Key,
+    watch_token: hmac::Key,
 }
 
 impl Keys {
     pub fn new(instance_key: &[u8]) -> Self {
         let key = |purpose| hmac::Key::new(hmac::HMAC_SHA256, &derive(instance_key, purpose));
-        Self { text: key("text hash"), run_token: key("run token") }
+        Self { text: key("text hash"), run_token: key("run token"), watch_token: key("watch token") }
     }
 
     /// Ignores what platforms change when they store a comment: white space and Unicode form.
@@ -54,22 +56,37 @@ impl Keys {
 
     /// Run tokens are signed rather than stored, so any hub can offer the same run again.
     pub fn run_token(&self, attempt: &Attempt, issued: Millis) -> Token {
-        let claims = format!("{} {} {}", attempt.run, attempt.attempt, issued.0);
-        let signed = [hmac::sign(&self.run_token, claims.as_bytes()).as_ref(), claims.as_bytes()].concat();
-        Token::new(&format!("{}{}", TokenKind::Run.prefix(), BASE64_URL_SAFE_NO_PAD.encode(signed)))
+        sign(&self.run_token, TokenKind::Run, &format!("{} {} {}", attempt.run, attempt.attempt, issued.0))
     }
 
     /// The attempt that a token is for. Whether that attempt still runs is the caller's question.
     pub fn check_run_token(&self, token: &Token, now: Millis) -> Option<Attempt> {
-        let signed =
-            BASE64_URL_SAFE_NO_PAD.decode(token.expose().strip_prefix(TokenKind::Run.prefix())?).ok()?;
-        let (tag, claims) = signed.split_at_checked(TAG_BYTES)?;
-        hmac::verify(&self.run_token, claims, tag).ok()?;
-        let mut claims = str::from_utf8(claims).ok()?.split(' ');
+        let claims = verify(&self.run_token, TokenKind::Run, token)?;
+        let mut claims = claims.split(' ');
         let attempt = Attempt { run: claims.next()?.parse().ok()?, attempt: claims.next()?.parse().ok()? };
         let issued = Millis(claims.next()?.parse().ok()?);
         (now < issued + RUN_TOKEN_LIFETIME).then_some(attempt)
     }
+
+    pub fn watch_token(&self, run: &RunId) -> Token {
+        sign(&self.watch_token, TokenKind::Watch, run.as_str())
+    }
+
+    pub fn check_watch_token(&self, token: &Token) -> Option<RunId> {
+        verify(&self.watch_token, TokenKind::Watch, token)?.parse().ok()
+    }
+}
+
+fn sign(key: &hmac::Key, kind: TokenKind, claims: &str) -> Token {
+    let signed = [hmac::sign(key, claims.as_bytes()).as_ref(), claims.as_bytes()].concat();
+    Token::new(&format!("{}{}", kind.prefix(), BASE64_URL_SAFE_NO_PAD.encode(signed)))
+}
+
+fn verify(key: &hmac::Key, kind: TokenKind, token: &Token) -> Option<String> {
+    let signed = BASE64_URL_SAFE_NO_PAD.decode(token.expose().strip_prefix(kind.prefix())?).ok()?;
+    let (tag, claims) = signed.split_at_checked(TAG_BYTES)?;
+    hmac::verify(key, claims, tag).ok()?;
+    String::from_utf8(claims.to_vec()).ok()
 }
 
 #[cfg(test)]

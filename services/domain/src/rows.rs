@@ -12,10 +12,12 @@ use std::sync::Arc;
 
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::name::Name;
 
 use crate::catalog::{DaemonId, PlatformId};
 use crate::record::{
-    Delivery, Input, InputKey, Link, Queue, Receipt, ReceiptKey, Run, Session, SessionKey, Thread, ThreadKey,
+    Delivery, Input, InputKey, Link, Listed, Queue, Receipt, ReceiptKey, Run, Schedule, Session, SessionKey,
+    Thread, ThreadKey,
 };
 
 #[derive(Debug, Default)]
@@ -28,6 +30,9 @@ pub struct Rows {
     pub links: Table<DaemonId, Link>,
     pub deliveries: Table<DeliveryId, Delivery>,
     pub callbacks: Table<DeliveryId, Arc<Callback>>,
+    pub schedules: Table<Name, Schedule>,
+    /// Every schedule, as stored.
+    pub timetable: Table<(), Vec<Listed>>,
     /// The oldest runs of a queue, as stored.
     pub queued: Table<Front<Queue>, Vec<RunId>>,
     /// The longest-due deliveries of a platform, as stored.
@@ -35,10 +40,25 @@ pub struct Rows {
 }
 
 impl Rows {
-    fn tables(&mut self) -> [&mut dyn AnyTable; 10] {
-        let Self { threads, receipts, sessions, runs, inputs, links, deliveries, callbacks, queued, due } =
-            self;
-        [threads, receipts, sessions, runs, inputs, links, deliveries, callbacks, queued, due]
+    fn tables(&mut self) -> [&mut dyn AnyTable; 12] {
+        let Self {
+            threads,
+            receipts,
+            sessions,
+            runs,
+            inputs,
+            links,
+            deliveries,
+            callbacks,
+            schedules,
+            timetable,
+            queued,
+            due,
+        } = self;
+        [
+            threads, receipts, sessions, runs, inputs, links, deliveries, callbacks, schedules, timetable,
+            queued, due,
+        ]
     }
 
     pub(crate) fn forget_changes(&mut self) {

@@ -1,9 +1,11 @@
 //! Stored records as the owner API shows them.
 
 use agenthub_protocol::owner::{self, DeliveryState};
+use agenthub_protocol::schedule;
 
 use crate::catalog::{Agent, Daemon, Platform};
-use crate::record::{Delivery, Link, Run};
+use crate::record::{Delivery, Firing, Link, Run, Schedule};
+use crate::time::Millis;
 
 pub fn platform(platform: &Platform) -> owner::Platform {
     let key = platform.secrets.current().key_id().to_owned();
@@ -17,7 +19,7 @@ pub fn daemon(daemon: &Daemon, link: Option<&Link>) -> owner::Daemon {
         online: link.is_some_and(|link| link.socket.is_some()),
         since: link.map(|link| link.since.into()),
         slots: link.map_or(0, |link| link.slots),
-        running: link.map_or(0, |link| link.held.len() as u32),
+        running: link.map_or(0, |link| link.running() as u32),
         token: None,
     }
 }
@@ -26,7 +28,7 @@ pub fn agent(agent: &Agent) -> owner::Agent {
     owner::Agent { name: agent.name.clone(), spec: agent.spec.clone() }
 }
 
-pub fn run(run: &Run) -> owner::Run {
+pub fn run(run: &Run, now: Millis) -> owner::Run {
     owner::Run {
         id: run.id.clone(),
         state: run.state,
@@ -35,6 +37,11 @@ pub fn run(run: &Run) -> owner::Run {
         thread: run.place.thread.clone(),
         access: run.access,
         session: run.session.clone(),
+        session_state: run.session_state(now),
+        cause: run.cause.clone(),
+        correlation: run.chain.correlation.clone(),
+        hop: run.chain.hop,
+        posts: run.posts.clone(),
         attempt: run.attempt().attempt,
         messages: run.inputs,
         daemon: run.lease.as_ref().map(|lease| lease.daemon_name.clone()),
@@ -60,5 +67,21 @@ pub fn delivery(delivery: &Delivery) -> owner::Delivery {
         last_error: delivery.last_error.clone(),
         created_at: delivery.created_at.into(),
         next_attempt_at: delivery.stage.send_at().map(Into::into),
+    }
+}
+
+pub fn schedule(it: &Schedule) -> schedule::Schedule {
+    let cron = if let Firing::Repeated { cron, .. } = &it.firing { Some(cron.clone()) } else { None };
+    let (cron, time_zone) = cron.map(|cron| (cron.expression, cron.time_zone)).unzip();
+    schedule::Schedule {
+        name: it.name.clone(),
+        platform: it.place.platform_name.clone(),
+        thread: it.place.thread.clone(),
+        agent: it.place.agent.clone(),
+        access: it.access,
+        cron,
+        time_zone,
+        text: it.text.clone(),
+        next_at: it.due_at.into(),
     }
 }

@@ -23,6 +23,7 @@ use crate::dispatcher::Orders;
 use crate::now;
 use crate::peers::Peers;
 use crate::sends::SendsUnderWay;
+use crate::watchers::Watchers;
 
 const QUEUE: usize = 1024;
 /// In the backlog a command costs its text and this much, so one limit bounds both count and memory.
@@ -68,6 +69,7 @@ pub(crate) struct Committer {
     queue: mpsc::Receiver<Job>,
     backlog: Backlog<Job>,
     orders: Orders,
+    watchers: Arc<Watchers>,
     sends: SendsUnderWay,
     /// Reports that failed to commit and that nobody will repeat.
     retries: Vec<Job>,
@@ -85,11 +87,16 @@ enum Failure {
 }
 
 impl Committer {
-    pub(crate) fn new(store: Store, peers: Arc<Peers>, orders: Orders) -> (Commands, Self) {
+    pub(crate) fn new(
+        store: Store,
+        peers: Arc<Peers>,
+        orders: Orders,
+        watchers: Arc<Watchers>,
+    ) -> (Commands, Self) {
         let (sender, queue) = mpsc::channel(QUEUE);
         let (backlog, sends, retries, retry_at) =
             (Backlog::new(), SendsUnderWay::default(), Vec::new(), Instant::now());
-        (Commands(sender), Self { store, peers, queue, backlog, orders, sends, retries, retry_at })
+        (Commands(sender), Self { store, peers, queue, backlog, orders, watchers, sends, retries, retry_at })
     }
 
     pub(crate) fn start_with(&mut self, commands: impl Iterator<Item = (InstanceId, Command)>) {
@@ -237,6 +244,7 @@ impl Committer {
                             );
                         }
                     }
+                    Effect::Show(run, live) => self.watchers.show(instance, &run, live),
                     Effect::Continue(timer) => {
                         self.admit(Job { instance, command: Command::Timer(timer), reply: None })
                     }

@@ -204,7 +204,7 @@ fn run_frame(assignment: Box<Assignment>) -> String {
     if let HubFrame::Run(run) = &mut frame
         && whole.len() > limits::RUN_FRAME
     {
-        (run.title, run.url, run.messages, run.material, run.more) = (None, None, None, None, true);
+        run.shrink();
         return json::encode(&frame);
     }
     whole

@@ -3,6 +3,7 @@
 //! `service` turns gRPC calls into commands, `committer` commits them in groups, and `dispatcher`
 //! and `peers` carry out what follows.
 
+mod ag_ui;
 mod backlog;
 mod committer;
 mod dispatcher;
@@ -12,6 +13,7 @@ mod peers;
 mod sends;
 mod service;
 mod timers;
+mod watchers;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -27,6 +29,7 @@ use crate::dispatcher::Dispatcher;
 pub use crate::housekeeping::Billing;
 use crate::peers::Peers;
 use crate::service::Service;
+use crate::watchers::Watchers;
 
 /// Between telling the other roles that we are leaving and the last commit.
 const TIME_TO_MOVE_ON: Duration = Duration::from_secs(1);
@@ -67,7 +70,8 @@ impl Hub {
         let peers = Arc::new(Peers::default());
         let (offers, dispatcher) =
             Dispatcher::new(store.clone(), peers.clone(), cluster.queue, cluster.routes);
-        let (commands, committer) = Committer::new(store.clone(), peers.clone(), offers);
+        let watchers = Arc::new(Watchers::default());
+        let (commands, committer) = Committer::new(store.clone(), peers.clone(), offers, watchers.clone());
         let (wants_work, stopped) = (watch::Sender::new(true), CancellationToken::new());
         let directory = Directory::new(store.clone());
         let service = Service::new(service::Parts {
@@ -75,6 +79,7 @@ impl Hub {
             directory,
             commands,
             peers,
+            watchers,
             is_replica,
             wants_work,
             stopped,

@@ -11,13 +11,16 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::retry::Failure;
 use agenthub_domain::rules::World;
 use agenthub_domain::time::Millis;
-use agenthub_protocol::json;
+use agenthub_protocol::action::ActionType;
 use agenthub_protocol::signature::Secret;
+use agenthub_protocol::{json, limits};
 use agenthub_rpc::{Lease, PROVIDER, Parcel, ToSocket};
 use agenthub_store::GatewayPulse;
 use tokio::sync::{mpsc, oneshot};
 
 const OUTGOING: usize = 65_536;
+/// Enough for a platform that answers with the whole comment that it made.
+const ANSWER_BYTES: usize = 16 << 10;
 /// Time for a report to come back and be committed, on top of the request's own timeout.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
 
@@ -150,6 +153,11 @@ impl Peers {
             json: json::encode(callback).into(),
             thread: callback.thread.to_string(),
             traceparent: trace.as_deref().map(str::to_owned),
+            answer_bytes: if callback.body.action_type() == ActionType::History {
+                limits::BODY
+            } else {
+                ANSWER_BYTES
+            } as u32,
         })
     }
 

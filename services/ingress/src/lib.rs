@@ -4,19 +4,36 @@
 mod agent;
 mod calls;
 mod events;
+mod watch;
 
 use std::sync::Arc;
 
 use agenthub_bus::RateLimiter;
 use agenthub_protocol::{Discovery, VERSION};
 use agenthub_rpc::Hubs;
+use axum::routing::options;
 use axum::{Json, Router};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::calls::Calls;
 
-const FEATURES: [&str; 7] = ["events", "daemon", "actions", "owner", "questions", "attachments", "pairing"];
+const FEATURES: [&str; 14] = [
+    "events",
+    "daemon",
+    "actions",
+    "owner",
+    "questions",
+    "attachments",
+    "pairing",
+    "commands",
+    "history",
+    "handoffs",
+    "custom_actions",
+    "suggestions",
+    "schedules",
+    "watch",
+];
 const CACHED_SECRETS: usize = 50_000;
 
 #[derive(Clone)]
@@ -55,6 +72,8 @@ fn routes() -> OpenApiRouter<Ingress> {
         .routes(routes!(agent::fetch_run))
         .routes(routes!(agent::act))
         .routes(routes!(agent::ask))
+        .routes(routes!(watch::watch))
+        .route("/v1/run/watch", options(watch::preflight))
 }
 
 /// The protocol version and the features of this hub

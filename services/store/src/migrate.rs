@@ -6,9 +6,10 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 use crate::Result;
 use crate::db::Db;
 
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("provider", include_str!("../migrations/0002_provider.sql")),
+    ("schedules", include_str!("../migrations/0003_schedules.sql")),
 ];
 
 /// Also refuses a database that a later version has migrated further.

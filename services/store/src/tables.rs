@@ -1,20 +1,23 @@
 //! How each record maps to its table, and the statements that follow from that.
 
 use std::hash::Hash;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use agenthub_domain::catalog::DaemonId;
 use agenthub_domain::record::{
-    Delivery, DeliveryStage, Input, InputKey, Link, Receipt, ReceiptKey, Run, Session, SessionKey, Thread,
-    ThreadKey,
+    Delivery, DeliveryStage, Input, InputKey, Link, Receipt, ReceiptKey, Run, Schedule, Session, SessionKey,
+    Thread, ThreadKey,
 };
 use agenthub_domain::rows::{Rows, Table};
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::id::{DeliveryId, RunId};
 use agenthub_protocol::json;
+use agenthub_protocol::name::Name;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::db::Row;
 use crate::value::{Value, values};
 use crate::vault::Vault;
 use crate::{Error, Result};
@@ -89,6 +92,11 @@ pub(crate) fn parse<T: DeserializeOwned>(table: &'static str, doc: &[u8]) -> Res
     serde_json::from_slice(doc).map_err(|_| Error::Corrupt(table))
 }
 
+/// A column that holds a name, a key or an id.
+pub(crate) fn word<T: FromStr>(row: &Row, column: usize) -> Result<T> {
+    row.get::<&str>(column)?.parse().map_err(|_| Error::Corrupt("a name or an id"))
+}
+
 macro_rules! stored {
     ($record:ty, $table:ident,
      |$key:ident: $key_type:ty| { $($key_column:ident: $key_value:expr),* },
@@ -158,3 +166,11 @@ stored!(
     }
 );
 stored!(Arc<Callback>, callbacks, |id: DeliveryId| { delivery: id.as_str() }, |_row| {}, sealed as id.to_string());
+stored!(
+    Schedule, schedules,
+    |name: Name| { name: name.as_str() },
+    |it| {
+        platform: it.place.platform, thread: it.place.thread.as_str(), agent: it.place.agent.as_str(), due_at: it.due_at
+    },
+    sealed as format!("schedule {name}")
+);

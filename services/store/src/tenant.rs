@@ -5,14 +5,14 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use agenthub_domain::catalog::{Catalog, DaemonId};
-use agenthub_domain::record::{Delivery, InstanceId, Link, Run};
+use agenthub_domain::record::{Delivery, InstanceId, Link, Run, Schedule};
 use agenthub_protocol::id::{DeliveryId, RunId};
 use agenthub_protocol::ledger::LedgerEntry;
-use agenthub_protocol::name::Key;
+use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{DeliveryQuery, DeliveryState, Order, RunQuery};
 
 use crate::db::Row;
-use crate::tables::{Stored, parse};
+use crate::tables::{Stored, parse, word};
 use crate::value::{Value, values};
 use crate::{Result, Store};
 
@@ -63,6 +63,21 @@ impl Tenant {
             ("CASE WHEN erase_at IS NULL THEN 0 ELSE 1 END =", is_dead),
         ];
         self.records(filters, "id", limit).await
+    }
+
+    pub async fn schedule(&self, name: &Name) -> Result<Option<Schedule>> {
+        Ok(self.open_schedules(("name =", Some(name.as_str().into())), 1).await?.pop())
+    }
+
+    /// By name.
+    pub async fn schedules(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Schedule>> {
+        self.open_schedules(("name >", after.map(text)), limit).await
+    }
+
+    async fn open_schedules(&self, filter: Filter<'_>, limit: usize) -> Result<Vec<Schedule>> {
+        let vault = &self.store.current(self.id).await?.vault;
+        let rows = self.select("name, doc FROM schedules", [filter], "name", limit).await?;
+        rows.iter().map(|row| Schedule::from_doc(row.get(1)?, &word(row, 0)?, vault)).collect()
     }
 
     pub async fn links(&self, daemons: &[DaemonId]) -> Result<HashMap<DaemonId, Link>> {

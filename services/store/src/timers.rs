@@ -7,27 +7,27 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::time::Millis;
 
 use crate::db::Row;
-
+use crate::tables::word;
 use crate::value::values;
-use crate::{Error, Result, Store};
+use crate::{Result, Store};
 
 impl Store {
     /// Up to `limit` of each kind of timer that is due, oldest first.
     pub async fn due_timers(&self, now: Millis, limit: usize) -> Result<Vec<(InstanceId, Timer)>> {
         type Read = fn(&Row) -> Result<Timer>;
-        let kinds: [(&str, Read); 4] = [
+        let kinds: [(&str, Read); 5] = [
             ("SELECT id FROM instances WHERE review_at <= $1 ORDER BY review_at LIMIT $2", |_| {
                 Ok(Timer::ApplyState)
             }),
             (
                 "SELECT instance, id FROM runs WHERE due_at <= $1 AND state <> '' ORDER BY due_at LIMIT $2",
-                |row| row.get::<&str>(1)?.parse().map(Timer::ReviewRun).map_err(|_| Error::Corrupt("runs")),
+                |row| word(row, 1).map(Timer::ReviewRun),
             ),
+            ("SELECT instance, name FROM schedules WHERE due_at <= $1 ORDER BY due_at LIMIT $2", |row| {
+                word(row, 1).map(Timer::Fire)
+            }),
             ("SELECT instance, id FROM deliveries WHERE erase_at <= $1 ORDER BY erase_at LIMIT $2", |row| {
-                row.get::<&str>(1)?
-                    .parse()
-                    .map(Timer::EraseDeadLetter)
-                    .map_err(|_| Error::Corrupt("deliveries"))
+                word(row, 1).map(Timer::EraseDeadLetter)
             }),
             // Latest first: a platform that is stuck has the oldest deliveries, and must not hide the rest.
             (

@@ -1,6 +1,6 @@
 //! The parts of the OpenAPI document that belong to no one role.
 
-use agenthub_protocol::callback::Callback;
+use agenthub_protocol::callback::{Callback, CallbackAnswer};
 use agenthub_protocol::problem::Problem;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{ApiKey, ApiKeyValue, HttpAuthScheme, HttpBuilder, SecurityScheme};
@@ -15,7 +15,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
                        callback URL, and a daemon's socket carries `DaemonFrame` and `HubFrame`.",
         license(name = "Apache-2.0", identifier = "Apache-2.0"),
     ),
-    components(schemas(Problem, Callback))
+    components(schemas(Problem, Callback, CallbackAnswer))
 )]
 struct Common;
 
@@ -28,6 +28,7 @@ pub fn document(paths: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
         ("daemon", "ahd_…"),
         ("run", "ahr_…"),
         ("provider", "ahp_…"),
+        ("watch", "ahw_…"),
         ("pairing", "XXXX-XXXX-XXXX-XXXX"),
     ] {
         let scheme = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format(format).build();

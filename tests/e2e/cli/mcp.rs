@@ -33,7 +33,8 @@ impl Server {
 #[tokio::test]
 async fn it_offers_what_the_platform_declared_and_stays_in_the_working_copy() {
     let mut stage = Stage::new(Backend::Sqlite).await;
-    stage.tracker.change(json!({"actions": ["reply", "attachment"]})).await;
+    let schema = json!({"type": "object", "properties": {"label": {"enum": ["bug"]}}});
+    stage.tracker.change(json!({"actions": ["reply", "attachment"], "custom_actions": {"label": {"description": "Adds a label.", "schema": schema}}})).await;
     let files = json!([{"name": "shot.png", "data": "AP8K"}, {"name": "log", "data": "b2s="}, {"name": "far", "url": "u"}]);
     let run = stage.offer(&with(mention("t"), json!({"attachments": files}))).await;
 
@@ -59,14 +60,15 @@ async fn it_offers_what_the_platform_declared_and_stays_in_the_working_copy() {
         .await;
     server.send(json!({"method": "notifications/initialized"})).await;
     let reply = json!({"name": "reply", "inputSchema": {"properties": {"text": {"type": "string"}}, "required": ["text"]}});
-    let offered =
-        json!([reply, {"name": "attach"}, {"name": "ask"}, {"name": "thread"}, {"name": "attachment"}]);
+    let offered = json!([reply, {"name": "attach"}, {"name": "remind"}, {"name": "link"}, {"name": "ask"}, {"name": "thread"}, {"name": "attachment"}, {"name": "platform_label", "inputSchema": schema}]);
     assert_has(&server.request("tools/list", json!({})).await["tools"], offered);
 
     assert_has(&server.call("reply", json!({"text": "-"})).await, json!({"isError": false}));
     stage.tracker.callback(json!({"type": "reply", "text": "-"})).await;
     server.call("attach", json!({"path": "report.csv"})).await;
     stage.tracker.callback(json!({"type": "attachment", "media_type": "text/csv", "data": "b2s="})).await;
+    server.call("platform_label", json!({"label": "bug"})).await;
+    stage.tracker.callback(json!({"type": "custom", "name": "label", "input": {"label": "bug"}})).await;
     let image = json!([{"type": "image", "mimeType": "image/png", "data": "AP8K"}]);
     assert_has(&server.call("attachment", json!({"name": "shot.png"})).await["content"], image);
     assert_eq!(server.call("attachment", json!({"name": "log"})).await["content"][0]["text"], "ok");
@@ -77,6 +79,8 @@ async fn it_offers_what_the_platform_declared_and_stays_in_the_working_copy() {
         ("attach", json!({"path": "large"}), "768000"),
         ("attachment", json!({"name": "far"}), "only a link"),
         ("status", json!({"value": "done"}), "did not declare"),
+        ("platform_label", json!({"label": "wish"}), "input.label"),
+        ("remind", json!({"after": "soon", "text": "Look."}), "15m"),
         ("reply", json!({"words": "Hi."}), "words"),
     ] {
         let result = server.call(tool, arguments).await;

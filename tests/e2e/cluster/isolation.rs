@@ -9,6 +9,10 @@ use crate::harness::{Answer, Client, Cluster, Daemon, Instance, Sender, Stage, e
 const DOCUMENT: &str = include_str!("../../../proto/public/openapi.json");
 const OPEN_TO_ALL: [&str; 1] = ["/v1"];
 
+fn schedule(platform: &str) -> Value {
+    json!({"platform": platform, "thread": format!("{platform}:leap"), "agent": "claude", "cron": "0 0 29 2 *", "text": "Hi."})
+}
+
 /// An instance with one of everything. Whatever it can name is named after it.
 struct Tenant {
     name: String,
@@ -17,6 +21,7 @@ struct Tenant {
     failed: Value,
     delivery: Value,
     pairing: Value,
+    watch: Value,
 }
 
 impl Tenant {
@@ -36,7 +41,10 @@ impl Tenant {
         })
         .await;
         let pairing = stage.hub.owner().trigger(&format!("/v1/daemons/{name}/pair")).await.expect(200);
-        Self { name: name.to_owned(), stage, running, failed, delivery, pairing }
+        stage.hub.owner().put(&format!("/v1/schedules/{name}"), schedule(name)).await.expect(201);
+        let watch =
+            stage.hub.owner().trigger(&format!("/v1/runs/{}/watch", text(&failed["run"]))).await.expect(200);
+        Self { name: name.to_owned(), stage, running, failed, delivery, pairing, watch }
     }
 
     fn credentials(&self) -> Credentials<'_> {
@@ -44,6 +52,7 @@ impl Tenant {
             owner: self.stage.hub.owner_token(),
             daemon: &self.stage.laptop.token,
             run: text(&self.running["token"]),
+            watch: text(&self.watch["token"]),
             code: text(&self.pairing["code"]),
             signature: &self.stage.tracker.sender().secret,
         }
@@ -52,7 +61,7 @@ impl Tenant {
     /// All that its owner and its provider can see of it.
     async fn state(&self, cluster: &Cluster) -> Vec<Value> {
         let mut state = vec![self.stage.hub.owner().get("/v1/settings").await.expect(200)];
-        for list in ["agents", "daemons", "platforms", "runs", "deliveries", "ledger"] {
+        for list in ["agents", "daemons", "platforms", "runs", "deliveries", "schedules", "ledger"] {
             state.push(self.stage.hub.owner().list(&format!("/v1/{list}")).await.into());
         }
         state.push(cluster.provider().list("/provider/v1/audit").await.into());
@@ -75,6 +84,7 @@ struct Credentials<'a> {
     owner: &'a str,
     daemon: &'a str,
     run: &'a str,
+    watch: &'a str,
     code: &'a str,
     signature: &'a str,
 }
@@ -103,6 +113,7 @@ impl Call {
             ("post", "/v1/run/actions") => json!({"type": "reply", "text": "Hi."}),
             ("put", "/v1/run/questions/{key}") => json!({"kind": "approval", "text": "ls"}),
 
+            ("put", "/v1/schedules/{name}") => schedule(&tenant.name),
             ("put", "/v1/agents/{name}") => json!({"scope": "channel"}),
             ("put", "/v1/daemons/{name}") => json!({"agents": ["codex"]}),
             ("put", "/v1/platforms/{name}") => {
@@ -125,6 +136,7 @@ impl Call {
         match self.scheme.as_str() {
             "owner" => self.with_token(to, credentials.owner).await,
             "run" => self.with_token(to, credentials.run).await,
+            "watch" => self.with_token(to, credentials.watch).await,
             "pairing" => self.with_token(to, credentials.code).await,
             "signature" if self.path == "/v1/events" => {
                 Sender::new(to, credentials.signature).send(self.body.as_ref().unwrap()).await
@@ -178,7 +190,13 @@ async fn no_operation_shows_or_changes_anything_of_another_instance() {
             let at_home = call.send(neighbour.stage.hub.anonymous(), neighbour.credentials()).await;
             victim.assert_absent_from(&at_home, &operation);
             if template.contains("{name}") || template.contains("{id}") {
-                assert_eq!(at_home.status, if method == "put" { 201 } else { 404 }, "{operation}");
+                let expected = match (method.as_str(), template.as_str()) {
+                    // Its body names the victim's platform.
+                    ("put", "/v1/schedules/{name}") => 422,
+                    ("put", _) => 201,
+                    _ => 404,
+                };
+                assert_eq!(at_home.status, expected, "{operation}");
             }
         }
         assert_eq!(victim.state(&cluster).await, before, "{operation}");

@@ -27,7 +27,7 @@ pub struct Daemon {
     url: String,
     pub(super) host: Option<String>,
     pub token: String,
-    agents: Value,
+    pub(super) agents: Value,
 }
 
 impl Daemon {

@@ -27,7 +27,7 @@ pub use hub::{Backend, Hub};
 pub use instance::Instance;
 pub use member::Member;
 pub use pattern::{assert_has, has, text, with};
-pub use platform::{Platform, Sender, comment, comment_by, mention};
+pub use platform::{Platform, Sender, admin, bob, comment, comment_by, mention};
 pub use port::Port;
 pub use process::{Finished, Process, agenthub, isolated, required_env, run};
 pub use stage::Stage;

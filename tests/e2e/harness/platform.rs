@@ -22,9 +22,17 @@ use super::pattern::{has, text, with};
 use super::unique;
 use super::wait::eventually;
 
+pub fn admin() -> Value {
+    json!({"id": "u1", "name": "alice", "role": "Admin"})
+}
+
+pub fn bob() -> Value {
+    json!({"id": "u7", "name": "bob", "role": "member"})
+}
+
 /// A comment with a new id, by Bob, a member.
 pub fn comment(thread: &str, text: &str) -> Value {
-    comment_by(json!({"id": "u7", "name": "bob", "role": "member"}), thread, text)
+    comment_by(bob(), thread, text)
 }
 
 pub fn comment_by(author: Value, thread: &str, text: &str) -> Value {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::daemon::{Daemon, Link};
 use super::hub::{Backend, Hub};
 use super::instance::Instance;
-use super::platform::{Platform, mention};
+use super::platform::{Platform, comment_by, mention};
 
 /// A hub with the private platform `tracker`, which takes every callback type, and the connected
 /// daemon `laptop`, which serves `claude`.
@@ -50,6 +50,31 @@ impl<H: Borrow<Instance>> Stage<H> {
         let run = self.start_run(thread).await;
         self.link.complete(&run, reply).await;
         run
+    }
+
+    /// Sends a comment, and returns its wakes.
+    pub async fn say(&self, author: Value, thread: &str, words: &str) -> Value {
+        self.tracker.notify(&comment_by(author, thread, words)).await["wakes"].clone()
+    }
+
+    /// Sends a comment, and returns the text of the `command` notice that answers it.
+    pub async fn command(&self, event: &Value) -> String {
+        self.tracker.notify(event).await;
+        let notice = self.tracker.callback(json!({"notice": "command", "in_reply_to": event["id"]})).await;
+        notice["text"].as_str().unwrap().to_owned()
+    }
+
+    /// Has the platform reach these agents, and the daemon serve them.
+    pub async fn with_agents(mut self, agents: &[&str]) -> Self {
+        self.tracker.change(json!({"agents": agents})).await;
+        self.hub.borrow().owner().put("/v1/daemons/laptop", json!({"agents": agents})).await.expect(200);
+        self.laptop.agents = json!(agents);
+        self.link = self.laptop.connect().await;
+        self
+    }
+
+    pub async fn put_agent(&self, name: &str, spec: Value) {
+        self.hub.borrow().owner().put(&format!("/v1/agents/{name}"), spec).await.expect(200);
     }
 
     /// Closes the laptop, and waits for the hub to notice.

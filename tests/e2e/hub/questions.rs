@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Answer, Backend, Stage, assert_has, comment, comment_by, eventually, on_every_backend, text, with,
+    Answer, Backend, Stage, admin, assert_has, comment, comment_by, eventually, on_every_backend, text, with,
 };
 
 on_every_backend!(
@@ -13,10 +13,6 @@ on_every_backend!(
     silence_denies,
     the_next_mention_answers_a_question,
 );
-
-fn admin() -> Value {
-    json!({"id": "u1", "name": "alice", "role": "Admin"})
-}
 
 fn approval(command: &str) -> Value {
     json!({"kind": "approval", "text": command})
@@ -43,10 +39,6 @@ impl Stage {
 
     async fn status(&self, run: &Value, key: &str) -> Value {
         self.ask(run, key, &approval(&format!("make {key}"))).await.expect(200)
-    }
-
-    async fn say(&self, author: Value, thread: &str, words: &str) -> Value {
-        self.tracker.notify(&comment_by(author, thread, words)).await["wakes"].clone()
     }
 }
 

@@ -4,8 +4,9 @@ use agenthub_protocol::ledger::LedgerEntry;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::{
     Agent, AgentSpec, Daemon, DaemonSpec, Delivery, DeliveryQuery, LedgerQuery, NameQuery, OwnerToken, Page,
-    PairingCode, Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch,
+    PairingCode, Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch, WatchToken,
 };
+use agenthub_protocol::schedule::{Schedule, ScheduleSpec};
 use http::Method;
 use reqwest::RequestBuilder;
 
@@ -77,6 +78,27 @@ impl Owner {
 
     pub async fn delete_daemon(&self, name: &Name) -> Result<(), Error> {
         send(self.request(Method::DELETE, &["daemons", name.as_str()])).await
+    }
+
+    pub async fn put_schedule(&self, name: &Name, spec: &ScheduleSpec) -> Result<Schedule, Error> {
+        send(self.request(Method::PUT, &["schedules", name.as_str()]).json(spec)).await
+    }
+
+    pub async fn schedule(&self, name: &Name) -> Result<Schedule, Error> {
+        send(self.request(Method::GET, &["schedules", name.as_str()])).await
+    }
+
+    /// Agents' reminders included.
+    pub async fn schedules(&self, query: &NameQuery) -> Result<Page<Schedule>, Error> {
+        send(self.request(Method::GET, &["schedules"]).query(query)).await
+    }
+
+    pub async fn delete_schedule(&self, name: &Name) -> Result<(), Error> {
+        send(self.request(Method::DELETE, &["schedules", name.as_str()])).await
+    }
+
+    pub async fn watch_token(&self, run: &RunId) -> Result<WatchToken, Error> {
+        send(self.request(Method::POST, &["runs", run.as_str(), "watch"])).await
     }
 
     pub async fn put_agent(&self, name: &Name, spec: &AgentSpec) -> Result<Agent, Error> {

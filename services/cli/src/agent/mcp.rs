@@ -20,6 +20,9 @@ use crate::environment::{WORKTREE, variable};
 /// The image types that the models' APIs take. They refuse a whole request for any other.
 const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
+/// Keeps the names of a platform's own actions apart from ours.
+const PLATFORM_PREFIX: &str = "platform_";
+
 struct Server {
     client: RunClient,
     reach: Reach,
@@ -35,15 +38,17 @@ pub async fn serve(client: RunClient) -> Result<()> {
 
 /// The tools that work on this run's platform.
 pub async fn offered(client: &RunClient) -> Result<Vec<Offer>> {
-    let declared = client.fetch().await?.actions;
-    let works = |verb: &&clap::Command| {
-        tools::needs(verb.get_name()).is_none_or(|action| declared.contains(&action.to_string()))
-    };
-    Ok(Tool::augment_subcommands(clap::Command::default())
-        .get_subcommands()
-        .filter(works)
-        .map(offer)
-        .collect())
+    let run = client.fetch().await?;
+    let verbs = Tool::augment_subcommands(clap::Command::default());
+    let ours = verbs.get_subcommands().filter(|verb| tools::is_offered(verb.get_name(), &run));
+    let platforms = run.custom_actions.iter().map(|(name, action)| {
+        Offer::new(
+            format!("{PLATFORM_PREFIX}{name}"),
+            action.description.clone(),
+            object(action.schema.clone()),
+        )
+    });
+    Ok(ours.map(offer).chain(platforms).collect())
 }
 
 fn offer(verb: &clap::Command) -> Offer {
@@ -64,8 +69,11 @@ fn offer(verb: &clap::Command) -> Offer {
 
 impl Server {
     async fn call(&self, request: CallToolRequestParams) -> Result<ContentBlock> {
-        let tool: Tool =
-            serde_json::from_value(json!({request.name: request.arguments.unwrap_or_default()}))?;
+        let arguments = Value::from(request.arguments.unwrap_or_default());
+        let tool = match request.name.strip_prefix(PLATFORM_PREFIX) {
+            Some(name) => Tool::Act { name: name.parse()?, input: arguments.to_string() },
+            None => serde_json::from_value(json!({request.name: arguments}))?,
+        };
         Ok(match tool.call(&self.client, &self.reach).await? {
             Output::Done(_, words) => ContentBlock::text(words),
             Output::Document(document) => ContentBlock::text(document.to_string()),

@@ -41,7 +41,10 @@ pub async fn run(command: Command, format: Format) -> Result<()> {
         Command::Tools => return output::print(serde_json::to_string_pretty(&mcp::offered(&client).await?)?),
         Command::Mcp => return mcp::serve(client).await,
     };
-    if let Tool::Reply { text } | Tool::Ask { text } = &mut tool
+    if let Tool::Reply { text }
+    | Tool::Ask { text }
+    | Tool::Suggest { text, .. }
+    | Tool::Handoff { summary: text, .. } = &mut tool
         && text == "-"
     {
         *text = read_standard_input()?;

@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use agenthub_protocol::action::{Action, ActionAccepted, ActionType, ActivityKind, File};
+use agenthub_protocol::action::{Action, ActionAccepted, ActivityKind, Custom, File, Suggestion};
 use agenthub_protocol::content::Content;
+use agenthub_protocol::frame::Assignment;
 use agenthub_protocol::limits;
+use agenthub_protocol::name::Name;
 use agenthub_protocol::problem::Code;
 use agenthub_protocol::question::{Question, QuestionKind, QuestionState};
 use agenthub_sdk::{Error, RunClient};
@@ -14,7 +16,7 @@ use serde_json::{Value, json};
 use strum::VariantNames;
 
 use super::{read_up_to, thread};
-use crate::options::one_of;
+use crate::options::{one_of, seconds};
 
 #[derive(clap::Subcommand, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -43,6 +45,43 @@ pub enum Tool {
     Attach {
         /// The file, in the working copy
         path: PathBuf,
+    },
+    /// As an agent: propose something that a person accepts or rejects. The verdict starts a later turn
+    Suggest {
+        /// Markdown. On the command line, `-` reads it from standard input
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+        /// JSON that the platform needs in order to apply it, if any
+        #[arg(long)]
+        data: Option<String>,
+    },
+    /// As an agent: hand work to another agent. It sees the thread and the summary, and nothing else of yours
+    Handoff {
+        /// The agent's name
+        to: Name,
+        /// What it should do, and all that it needs to know. On the command line, `-` reads it from standard input
+        #[arg(allow_hyphen_values = true)]
+        summary: String,
+    },
+    /// As an agent: have this session resumed later
+    Remind {
+        /// How long from now, such as `90s`, `30m`, `12h` or `7d`
+        after: String,
+        /// What you will be told then
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
+    /// As an agent: add a link, such as to a pull request, to this run's result
+    Link {
+        /// An http or https URL
+        url: String,
+    },
+    /// As an agent: take one of the platform's own actions, which `agenthub tools` lists
+    Act {
+        /// The action's name
+        name: Name,
+        /// JSON that fits its schema
+        input: String,
     },
     /// As an agent: ask the people in the thread a question, and wait for their answer
     Ask {
@@ -76,14 +115,19 @@ pub enum Output {
     File(File),
 }
 
-/// What a platform must have declared for the tool of this name to work.
-pub fn needs(tool: &str) -> Option<ActionType> {
-    match tool {
-        "attach" => Some(ActionType::Attachment),
-        "ask" => Some(ActionType::Reply),
-        "attachment" => None,
-        action => action.parse().ok(),
-    }
+/// Whether the tool of this name can work in this run.
+pub fn is_offered(tool: &str, run: &Assignment) -> bool {
+    let needed = match tool {
+        "thread" | "attachment" | "remind" | "link" => return true,
+        "handoff" => return !run.handoff_to.is_empty(),
+        // Each of the platform's actions is a tool of its own.
+        "act" => return false,
+        "attach" => "attachment",
+        "suggest" => "suggestion",
+        "ask" => "reply",
+        action => action,
+    };
+    run.actions.iter().any(|action| action == needed)
 }
 
 impl Tool {
@@ -96,6 +140,21 @@ impl Tool {
                 let file = read(&path, reach).with_context(|| format!("cannot attach {}", path.display()))?;
                 (Action::Attachment(file), "Attached.")
             }
+            Self::Suggest { text, data } => {
+                let data =
+                    data.map(|data| serde_json::from_str(&data)).transpose().context("`data` is not JSON")?;
+                let accepted = act(client, &Action::Suggestion(Suggestion { text, data })).await?;
+                return Ok(Output::Document(json!({"suggestion": accepted.delivery})));
+            }
+            Self::Handoff { to, summary } => (Action::Handoff { to, summary }, "Handed off."),
+            Self::Remind { after, text } => {
+                (Action::Reminder { in_secs: seconds(&after)?, text }, "Reminder set.")
+            }
+            Self::Link { url } => (Action::Link { url }, "Added."),
+            Self::Act { name, input } => {
+                let input = serde_json::from_str(&input).context("`input` is not JSON")?;
+                (Action::Custom(Custom { name, input }), "Passed to the platform.")
+            }
             Self::Ask { text } => return ask(client, text).await.map(Output::Document),
             Self::Thread {} => {
                 return Ok(Output::Document(thread::show(&client.fetch().await.map_err(explain)?)));
@@ -105,9 +164,13 @@ impl Tool {
                 return thread::attachment(run, &name, comment.as_deref()).map(Output::File);
             }
         };
-        action.validate()?;
-        Ok(Output::Done(client.act(&action).await.map_err(explain)?, done))
+        Ok(Output::Done(act(client, &action).await?, done))
     }
+}
+
+async fn act(client: &RunClient, action: &Action) -> Result<ActionAccepted> {
+    action.validate()?;
+    client.act(action).await.map_err(explain)
 }
 
 async fn ask(client: &RunClient, text: String) -> Result<Value> {

@@ -8,7 +8,7 @@ use strum::VariantNames;
 
 use super::connection::Connection;
 use super::listing::{Paging, Record, ensure_new, joined, or_list, removed, rules, show};
-use crate::options::{ACCESS_LEVELS, Rules, one_of};
+use crate::options::{ACCESS_LEVELS, Rule, Rules, one_of};
 use crate::output::Format;
 
 #[derive(clap::Subcommand)]
@@ -38,12 +38,18 @@ pub struct Fields {
     /// Which comments share one history
     #[arg(long, value_parser = one_of::<Scope>(Scope::VARIANTS))]
     scope: Option<Scope>,
+    /// The scope on one platform, or `default` to drop that (repeatable)
+    #[arg(long, value_name = "PLATFORM=SCOPE")]
+    scope_on: Vec<Rule<Name, Scope>>,
     /// The most access that any run gets, whatever its platform grants
     #[arg(long, value_name = "ACCESS", value_parser = one_of::<Access>(ACCESS_LEVELS))]
     max_access: Option<Access>,
     /// All the agents that may hand work to this one; with no names, none may
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', num_args = 0..=1)]
     handoff_from: Option<Vec<Name>>,
+    /// Whether a handoff to it waits for an approver
+    #[arg(long, value_name = "BOOL")]
+    handoff_approval: Option<bool>,
     #[command(flatten)]
     rules: Rules,
 }
@@ -53,6 +59,8 @@ impl Fields {
         spec.scope = self.scope.unwrap_or(spec.scope);
         spec.max_access = self.max_access.or(spec.max_access);
         spec.handoff_from = self.handoff_from.map_or(spec.handoff_from, FromIterator::from_iter);
+        spec.handoff_approval = self.handoff_approval.unwrap_or(spec.handoff_approval);
+        self.scope_on.into_iter().for_each(|rule| rule.apply(&mut spec.scopes));
         self.rules.apply(&mut spec.roles, &mut spec.users);
         spec
     }
@@ -89,8 +97,10 @@ impl Record for Agent {
         vec![
             ("name", self.name.to_string()),
             ("scope", self.spec.scope.to_string()),
+            ("scope-on", rules(&self.spec.scopes)),
             ("max-access", joined(self.spec.max_access)),
             ("handoff-from", joined(&self.spec.handoff_from)),
+            ("handoff-approval", joined(self.spec.handoff_approval.then_some(true))),
             ("roles", rules(&self.spec.roles)),
             ("users", rules(&self.spec.users)),
         ]

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use agenthub_protocol::Access;
 use agenthub_protocol::limits::PAGE_ITEMS;
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::Page;
@@ -139,7 +138,7 @@ pub fn joined(values: impl IntoIterator<Item: Display>) -> String {
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
 }
 
-pub fn rules(rules: &BTreeMap<String, Access>) -> String {
+pub fn rules(rules: &BTreeMap<impl Display, impl Display>) -> String {
     joined(rules.iter().map(|(subject, access)| format!("{subject}={access}")))
 }
 

@@ -9,6 +9,7 @@ pub mod listing;
 mod login;
 mod platform;
 mod runs;
+mod schedule;
 mod settings;
 mod token;
 
@@ -40,6 +41,8 @@ pub enum Command {
     Platform(Verbs<platform::Verb>),
     /// Manage agents: who may wake them, and which comments share a history
     Agent(Verbs<agent::Verb>),
+    /// Manage what agents are asked by the clock
+    Schedule(Verbs<schedule::Verb>),
     /// List, inspect, cancel and retry runs
     Runs(Options<runs::Args>),
     /// List, resend and erase callbacks that have not arrived
@@ -76,6 +79,7 @@ pub async fn run(command: Command, format: Format) -> Result<()> {
     match command {
         Command::Platform(Verbs { target, verb }) => connected(target, format, verb, platform::run).await,
         Command::Agent(Verbs { target, verb }) => connected(target, format, verb, agent::run).await,
+        Command::Schedule(Verbs { target, verb }) => connected(target, format, verb, schedule::run).await,
         Command::Token(Verbs { target, verb }) => connected(target, format, verb, token::run).await,
         Command::Runs(Options { target, args }) => connected(target, format, args, runs::run).await,
         Command::Deliveries(Options { target, args }) => {

@@ -1,8 +1,13 @@
 //! `agenthub platform`.
 
-use agenthub_protocol::action::ActionType;
+use std::collections::BTreeMap;
+
+use agenthub_protocol::action::{ActionType, CustomAction};
+use agenthub_protocol::json;
 use agenthub_protocol::name::{Key, Name};
-use agenthub_protocol::owner::{AgentPattern, Approvers, NameQuery, Platform, PlatformSpec, Visibility};
+use agenthub_protocol::owner::{
+    AgentPattern, Approvers, NameQuery, Platform, PlatformSpec, Progress, Visibility,
+};
 use anyhow::{Context, Result};
 use strum::VariantNames;
 use url::Url;
@@ -59,6 +64,15 @@ pub struct Fields {
     #[arg(long = "action", visible_alias = "actions", value_name = "TYPE,…", value_delimiter = ',')]
     #[arg(value_parser = one_of::<ActionType>(ActionType::VARIANTS))]
     actions: Option<Vec<ActionType>>,
+    /// A JSON file with all its own actions, as {"NAME": {"description": …, "schema": …}}
+    #[arg(long, value_name = "FILE", value_parser = read_custom_actions)]
+    custom_actions: Option<CustomActions>,
+    /// How it is shown that a run is under way
+    #[arg(long, value_parser = one_of::<Progress>(Progress::VARIANTS))]
+    progress: Option<Progress>,
+    /// Whether it gets a token for watching each run
+    #[arg(long, value_name = "BOOL")]
+    watch: Option<bool>,
     /// All the roles that may approve what an agent asks to do; a new platform has owner and admin
     #[arg(long = "approver-role", value_name = "ROLE,…", value_delimiter = ',', num_args = 0..=1)]
     approver_roles: Option<Vec<String>>,
@@ -69,24 +83,25 @@ pub struct Fields {
     rules: Rules,
 }
 
+type CustomActions = BTreeMap<Name, CustomAction>;
+
+fn read_custom_actions(path: &str) -> Result<CustomActions> {
+    Ok(json::parse(&std::fs::read(path)?)?)
+}
+
 impl Fields {
     fn over(self, old: Option<PlatformSpec>) -> Option<PlatformSpec> {
         let mut spec = match old {
             Some(old) => old,
-            None => PlatformSpec {
-                callback: self.callback.clone()?,
-                visibility: self.visibility?,
-                agents: [].into(),
-                actions: [ActionType::Reply].into(),
-                roles: [].into(),
-                users: [].into(),
-                approvers: Approvers::default(),
-            },
+            None => PlatformSpec::new(self.callback.clone()?, self.visibility?, []),
         };
         spec.callback = self.callback.unwrap_or(spec.callback);
         spec.visibility = self.visibility.unwrap_or(spec.visibility);
         spec.agents = self.agents.map_or(spec.agents, FromIterator::from_iter);
         spec.actions = self.actions.map_or(spec.actions, FromIterator::from_iter);
+        spec.custom_actions = self.custom_actions.unwrap_or(spec.custom_actions);
+        spec.progress = self.progress.unwrap_or(spec.progress);
+        spec.watch = self.watch.unwrap_or(spec.watch);
         let Approvers { roles, users } = spec.approvers;
         spec.approvers = Approvers {
             roles: self.approver_roles.map_or(roles, FromIterator::from_iter),
@@ -155,10 +170,13 @@ impl Record for Platform {
             ("visibility", self.spec.visibility.to_string()),
             ("agents", joined(&self.spec.agents)),
             ("actions", joined(&self.spec.actions)),
+            ("custom-actions", joined(self.spec.custom_actions.keys())),
+            ("progress", self.spec.progress.to_string()),
+            ("watch", joined(self.spec.watch.then_some(true))),
             ("roles", rules(&self.spec.roles)),
             ("users", rules(&self.spec.users)),
-            ("approver roles", joined(&self.spec.approvers.roles)),
-            ("approver users", joined(&self.spec.approvers.users)),
+            ("approver-roles", joined(&self.spec.approvers.roles)),
+            ("approver-users", joined(&self.spec.approvers.users)),
             ("key", self.key.clone()),
             ("secret", joined(self.secret.as_ref().map(|secret| secret.expose()))),
         ]

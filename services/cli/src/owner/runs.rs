@@ -24,6 +24,8 @@ pub enum Verb {
     Cancel { id: RunId },
     /// Queue a failed, cancelled or expired run again
     Retry { id: RunId },
+    /// Print a URL at which one run can be watched live, as AG-UI events
+    Watch { id: RunId },
 }
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -49,6 +51,11 @@ pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
             let fetch = async |cursor, limit| owner.runs(&RunQuery { cursor, limit, ..query.clone() }).await;
             return paging.list(format, fetch).await;
         }
+        Verb::Watch { id } => {
+            let token = owner.watch_token(&id).await.map_err(or_list::<Run>)?;
+            return format
+                .print(&token, format_args!("{}/v1/run/watch?token={}", hub.url(), token.token.expose()));
+        }
         Verb::Show { id } => owner.run(&id).await,
         Verb::Cancel { id } => owner.cancel_run(&id).await,
         Verb::Retry { id } => owner.retry_run(&id).await,
@@ -71,10 +78,22 @@ impl Record for Run {
             ("thread", self.thread.to_string()),
             ("access", self.access.to_string()),
             ("session", self.session.to_string()),
+            ("session-state", self.session_state.to_string()),
+            ("cause", joined(self.cause.as_ref().map(json::encode))),
+            ("correlation", self.correlation.to_string()),
+            ("hop", self.hop.to_string()),
             ("daemon", joined(&self.daemon)),
             ("attempt", self.attempt.to_string()),
             ("messages", self.messages.to_string()),
             ("evidence", joined(self.evidence.as_ref().map(json::encode))),
+            (
+                "posts",
+                joined(
+                    self.posts
+                        .iter()
+                        .filter_map(|it| it.url.clone().or(it.comment.as_ref().map(Key::to_string))),
+                ),
+            ),
             (
                 "tokens",
                 joined(self.usage.map(|it| {

@@ -25,9 +25,15 @@ enum Verb {
 #[derive(clap::Args)]
 #[group(required = true)]
 struct Changes {
-    /// How many times agents may hand one piece of work on
+    /// How many times in a row agents and bots may wake one another
     #[arg(long, value_name = "N")]
     hop_limit: Option<u32>,
+    /// How many such wakes may follow from one comment in all
+    #[arg(long, value_name = "N")]
+    handoff_limit: Option<u32>,
+    /// How much of a thread's history one run gets
+    #[arg(long, value_name = "BYTES")]
+    history_bytes: Option<u32>,
     /// How often one thread may wake agents in an hour
     #[arg(long, value_name = "N")]
     thread_wakes_per_hour: Option<u32>,
@@ -45,6 +51,8 @@ pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
         Some(Verb::Set(changes)) => {
             let patch = SettingsPatch {
                 hop_limit: changes.hop_limit,
+                handoff_limit: changes.handoff_limit,
+                history_bytes: changes.history_bytes,
                 thread_wakes_per_hour: changes.thread_wakes_per_hour,
                 run_expiry_secs: changes.run_expiry,
                 offline_notice_secs: changes.offline_notice,
@@ -54,6 +62,8 @@ pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
     };
     let rows = [
         ("hop-limit", settings.hop_limit.to_string()),
+        ("handoff-limit", settings.handoff_limit.to_string()),
+        ("history-bytes", settings.history_bytes.to_string()),
         ("thread-wakes-per-hour", settings.thread_wakes_per_hour.to_string()),
         ("run-expiry", duration(settings.run_expiry_secs)),
         ("offline-notice", duration(settings.offline_notice_secs)),

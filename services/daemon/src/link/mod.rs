@@ -135,7 +135,13 @@ impl Link {
         let handshake = async {
             let mut socket = DaemonSocket::connect(&self.hub, &self.token).await?;
             let agents = self.agents.clone();
-            let hello = Hello { protocol: VERSION, agents, slots: self.slots, running: runs.held() };
+            let hello = Hello {
+                protocol: VERSION,
+                agents,
+                slots: self.slots,
+                running: runs.held(),
+                abilities: [].into(),
+            };
             socket.send(&DaemonFrame::Hello(hello)).await?;
             loop {
                 match receive(&mut socket).await? {

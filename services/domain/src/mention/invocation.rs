@@ -7,11 +7,12 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use agenthub_protocol::name::Name;
 use ring::digest::{SHA256, digest};
 
 use super::{AT_SIGNS, Mentions};
 
-const NAMES: [&str; 2] = ["approve", "deny"];
+const LONGEST_NAME: usize = 32;
 /// From the private use area, so it means nothing to Markdown.
 const MARK: char = '\u{e000}';
 const MAX_CANDIDATES: usize = 64;
@@ -20,8 +21,7 @@ const MAX_CANDIDATES: usize = 64;
 pub struct Invocation {
     /// The mentions just before it. There are none where it opens the comment.
     pub to: Mentions,
-    /// In lower case, without the slash.
-    pub name: String,
+    pub name: Name,
     /// What follows, up to the next command.
     pub arguments: String,
 }
@@ -29,7 +29,7 @@ pub struct Invocation {
 /// Each `/name` that opens a comment or follows what may be a mention.
 pub(super) struct Candidates<'a> {
     text: &'a str,
-    places: Vec<Range<usize>>,
+    places: Vec<(Range<usize>, Name)>,
     /// Holds a hash of the text, so that no author can type a mark that stands for a command in a quote.
     mark: String,
 }
@@ -45,8 +45,11 @@ impl<'a> Candidates<'a> {
             let before = text[..at].trim_end_matches([' ', '\t', '\u{a0}', '\u{3000}']);
             let is_addressed =
                 before.trim_end().is_empty() || before.rsplit(char::is_whitespace).next()?.contains(AT_SIGNS);
-            (is_addressed && NAMES.iter().any(|known| known.eq_ignore_ascii_case(name)))
-                .then(|| at..at + 1 + word.len())
+            let is_word = name.len() <= LONGEST_NAME
+                && name.starts_with(|c: char| c.is_ascii_alphabetic())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+            (is_addressed && is_word).then_some(())?;
+            Some((at..at + 1 + word.len(), name.parse().ok()?))
         };
         let places: Vec<_> = text.match_indices('/').filter_map(place).take(MAX_CANDIDATES).collect();
         let hashed = if places.is_empty() { "" } else { text };
@@ -63,7 +66,7 @@ impl<'a> Candidates<'a> {
             return self.text.into();
         }
         let (mut marked, mut copied) = (String::with_capacity(self.text.len()), 0);
-        for (number, place) in self.places.iter().enumerate() {
+        for (number, (place, _)) in self.places.iter().enumerate() {
             marked += &format!("{}{}{number}", &self.text[copied..place.start], self.mark);
             copied = place.end;
         }
@@ -77,16 +80,15 @@ impl<'a> Candidates<'a> {
 
     /// Reads the candidates that turned out to be commands, given in order with their addressees.
     pub(super) fn invocations(&self, found: Vec<(usize, Mentions)>) -> Vec<Invocation> {
-        let starts: Vec<_> = found.iter().map(|(number, _)| self.places[*number].start).collect();
+        let starts: Vec<_> = found.iter().map(|(number, _)| self.places[*number].0.start).collect();
         let read = |(index, (number, to)): (usize, (usize, Mentions))| {
-            let place = self.places[number].clone();
+            let (place, name) = self.places[number].clone();
             let rest = match starts.get(index + 1) {
                 Some(&next) => {
                     self.text[place.end..next].rsplit_once(['\n', '@', '＠']).map_or("", |(own, _)| own)
                 }
                 None => &self.text[place.end..],
             };
-            let name = self.text[place].trim_matches(|c: char| c.is_ascii_punctuation()).to_ascii_lowercase();
             Invocation { to, name, arguments: rest.trim().to_owned() }
         };
         found.into_iter().enumerate().map(read).collect()
@@ -136,6 +138,8 @@ mod tests {
             ("<!-- @claude /approve K7 -->", ""),
             ("@claude `/approve K7`", "claude"),
             ("@claude /approve/list is broken", "claude"),
+            ("@claude /etc/hosts is wrong", "claude"),
+            ("@claude /notes.md is wrong", "claude"),
             ("@claude please do not /approve K7", "claude"),
             ("@claude\n\n/approve K7", "claude"),
             ("jane@claude.com /approve K7", ""),

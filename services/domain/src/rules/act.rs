@@ -1,27 +1,23 @@
 //! What an agent does in its thread while it runs.
 
-use std::sync::Arc;
-
-use agenthub_protocol::action::{Action, ActionAccepted, ActionType, ActivityKind};
+use agenthub_protocol::action::{Action, ActionAccepted, ActionType, Custom};
 use agenthub_protocol::callback::{CallbackBody, Evidence};
 use agenthub_protocol::credential::Token;
-use agenthub_protocol::frame::{Activity, Attempt};
-use agenthub_protocol::id::DeliveryId;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Key;
-
 use agenthub_protocol::problem::{Code, Problem};
 
+use super::notice::Notice;
 use super::outbox::Origin;
 use super::{Pass, about_run};
-use crate::catalog::DaemonId;
-use crate::effect::{Effect, Shipment};
 use crate::keys::TextHash;
 use crate::record::{Place, Receipt, ReceiptKey, Run, Seen, SentReply};
+use crate::schema;
 
 /// Stops an agent in a loop from filling a thread, and the disk.
 const MAX_ACTIONS_PER_RUN: u32 = 1000;
 const MAX_UNDELIVERED_PER_THREAD: usize = 1000;
+const MAX_LINKS: usize = 10;
 
 impl Pass<'_> {
     pub(super) fn run_of(&self, token: &Token) -> Result<&Run, Problem> {
@@ -40,51 +36,100 @@ impl Pass<'_> {
         key: Option<&Key>,
     ) -> Result<ActionAccepted, Problem> {
         let mut run = self.run_of(token)?.clone();
-        let kind = action.action_type();
-        self.check_declared(&run.place, kind)?;
         let receipt = key.map(|key| ReceiptKey::in_thread(&run.place.thread_key(), &run.id, key));
         if let Some(Receipt { of: Seen::Action(first), .. }) =
             receipt.as_ref().and_then(|key| self.rows.receipts.get(key))
         {
-            return Ok(ActionAccepted { delivery: first.clone(), duplicate: true });
+            return Ok(ActionAccepted { duplicate: true, ..first.clone() });
         }
 
-        let decision = match action {
+        let mut accepted = ActionAccepted::default();
+        let (kind, decision) = match action {
             Action::Activity { kind, text } => {
-                return Ok(ActionAccepted { delivery: self.activity(&run, *kind, text), duplicate: false });
-            }
-            Action::Status { value } => {
-                self.count_action(&mut run, value.len())?;
-                let delivery = self.post((&run).into(), CallbackBody::Status { value: value.clone() });
-                Decision { delivery, ..about_run(&run) }
-            }
-            Action::Attachment(file) => {
-                self.count_action(&mut run, file.data.0.len())?;
-                let delivery = self.post((&run).into(), CallbackBody::Attachment(file.clone()));
-                Decision { delivery, ..about_run(&run) }
+                self.check_declared(&run.place, ActionType::Activity)?;
+                return Ok(ActionAccepted { delivery: self.show_activity(run, *kind, text), ..accepted });
             }
             Action::Reply { text } => {
+                self.check_declared(&run.place, ActionType::Reply)?;
                 let hash = self.keys.hash_verbatim(text);
                 if let Some(first) = run.earlier_reply(&hash) {
-                    return Ok(ActionAccepted { delivery: first.clone(), duplicate: true });
+                    return Ok(ActionAccepted { delivery: Some(first.clone()), duplicate: true, ..accepted });
                 }
                 self.count_action(&mut run, text.len())?;
-                self.reply(&mut run, text, hash, None)
+                let decision = self.reply(&mut run, text, hash, None);
+                self.hand_off_by_mention(&mut run, text);
+                ("reply", decision)
+            }
+            Action::Status { value } => {
+                ("status", self.pass_on(&mut run, CallbackBody::Status { value: value.clone() })?)
+            }
+            Action::Attachment(file) => {
+                ("attachment", self.pass_on(&mut run, CallbackBody::Attachment(file.clone()))?)
+            }
+            Action::Suggestion(suggestion) => {
+                let decision = self.pass_on(&mut run, CallbackBody::Suggestion(suggestion.clone()))?;
+                decision.delivery.iter().for_each(|id| self.await_verdict(&run, id));
+                ("suggestion", decision)
+            }
+            Action::Custom(custom) => {
+                self.check_custom(&run.place, custom)?;
+                (custom.name.as_str(), self.pass_on(&mut run, CallbackBody::Custom(custom.clone()))?)
+            }
+            Action::Handoff { to, summary } => {
+                self.count_action(&mut run, summary.len())?;
+                // A refusal is recorded, so it counts too.
+                self.save_run(run.clone());
+                accepted.run = Some(self.hand_off_by_action(&mut run, to, summary)?);
+                ("handoff", self.tell(&run, &Notice::HandedOff(to)))
+            }
+            Action::Reminder { in_secs, text } => {
+                self.count_action(&mut run, text.len())?;
+                let name = self.set_reminder(&run, *in_secs, text)?.name;
+                let decision = self.tell(&run, &Notice::Reminder { name: &name, in_secs: *in_secs });
+                accepted.schedule = Some(name);
+                ("reminder", decision)
+            }
+            Action::Link { url } => {
+                self.count_action(&mut run, 0)?;
+                run.links.retain(|link| link != url);
+                if run.links.len() >= MAX_LINKS {
+                    return Err(Problem::new(
+                        Code::Conflict,
+                        format_args!("a run may report {MAX_LINKS} links"),
+                    ));
+                }
+                run.links.push(url.clone());
+                ("link", about_run(&run))
             }
         };
-        let delivery = decision.delivery.clone().ok_or_else(Problem::unavailable)?;
-        self.record("run.action", Decision { reason: Some(kind.to_string()), ..decision });
+        accepted.delivery = decision.delivery.clone();
+        self.record("run.action", Decision { reason: Some(kind.to_owned()), ..decision });
         if let Some(receipt) = receipt {
-            self.rows.receipts.put(receipt, Receipt { at: self.now, of: Seen::Action(delivery.clone()) });
+            self.rows.receipts.put(receipt, Receipt { at: self.now, of: Seen::Action(accepted.clone()) });
         }
         self.save_run(run);
-        Ok(ActionAccepted { delivery, duplicate: false })
+        Ok(accepted)
+    }
+
+    /// An action that is only its callback.
+    fn pass_on(&mut self, run: &mut Run, body: CallbackBody) -> Result<Decision, Problem> {
+        self.check_declared(&run.place, body.action_type())?;
+        self.count_action(run, body.content_bytes())?;
+        Ok(Decision { delivery: self.post((&*run).into(), body), ..about_run(run) })
+    }
+
+    fn tell(&mut self, run: &Run, notice: &Notice) -> Decision {
+        Decision { delivery: self.post_notice(run.into(), notice, None), ..about_run(run) }
     }
 
     pub(super) fn check_declared(&self, place: &Place, kind: ActionType) -> Result<(), Problem> {
-        let refusal =
-            || Problem::new(Code::Forbidden, format_args!("this platform did not declare `{kind}`"));
-        self.declaring(place, kind).map(drop).ok_or_else(refusal)
+        let takes_it = self.catalog.platform(place.platform).is_some_and(|platform| platform.offers(kind));
+        takes_it.then_some(()).ok_or_else(|| undeclared(kind))
+    }
+
+    fn check_custom(&self, place: &Place, Custom { name, input }: &Custom) -> Result<(), Problem> {
+        let validator = self.catalog.platform(place.platform).and_then(|platform| platform.validator(name));
+        schema::check(validator.ok_or_else(|| undeclared(name))?, input)
     }
 
     pub(super) fn count_action(&self, run: &mut Run, bytes: usize) -> Result<(), Problem> {
@@ -110,33 +155,16 @@ impl Pass<'_> {
         hash: TextHash,
         evidence: Option<&Evidence>,
     ) -> Decision {
-        let (delivery, posted) = self.post_reply((&*run).into(), text, None, evidence).unzip();
-        if let Some(delivery) = &delivery {
-            run.replies.push(SentReply { attempt: run.attempt().attempt, hash, delivery: delivery.clone() });
+        let placeholder = run.placeholder.take().map(|(id, _)| id);
+        let origin = Origin { replaces: placeholder.as_ref(), ..Origin::from(&*run) };
+        let (delivery, posted) = self.post_reply(origin, text, None, evidence).unzip();
+        if let (Some(delivery), Some(posted)) = (delivery.clone(), posted.clone()) {
+            run.replies.push(SentReply { attempt: run.attempt().attempt, hash, posted, delivery });
         }
         Decision { delivery, text_hash: posted.map(|hash| hash.0), ..about_run(run) }
     }
+}
 
-    pub(super) fn daemon_activity(&mut self, daemon: DaemonId, activity: &Activity) {
-        let attempt = Attempt { run: activity.run.clone(), attempt: activity.attempt };
-        if let Some(run) = self.held_run(daemon, &attempt).filter(|run| run.is_under_way()).cloned() {
-            self.activity(&run, activity.kind, &activity.text);
-        }
-    }
-
-    /// Progress goes straight to the courier: no row, no ledger entry, no place in the outbox.
-    pub(super) fn activity(&mut self, run: &Run, kind: ActivityKind, text: &str) -> DeliveryId {
-        let id = DeliveryId::from_suffix(self.new_id());
-        let body = CallbackBody::Activity { kind, text: text.replace('\0', "\u{fffd}") };
-        if let Some(platform) = self.declaring(&run.place, body.action_type()).cloned() {
-            let callback = Arc::new(Origin::from(run).callback(id.clone(), body));
-            self.out.effects.push(Effect::Send(Shipment {
-                platform,
-                callback,
-                lease: None,
-                trace: run.trace.clone(),
-            }));
-        }
-        id
-    }
+fn undeclared(action: impl std::fmt::Display) -> Problem {
+    Problem::new(Code::Forbidden, format_args!("this platform did not declare `{action}`"))
 }

@@ -1,15 +1,18 @@
 //! A run as its daemon sees it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
+use agenthub_protocol::action::ActionType;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::frame::{Assignment, SessionRef};
 use agenthub_protocol::limits;
+use agenthub_protocol::owner::Progress;
 use agenthub_protocol::problem::Problem;
+use strum::VariantNames;
 
 use super::Pass;
 use crate::effect::Push;
-use crate::record::{Run, Socket};
+use crate::record::{History, Run, Socket};
 
 impl Pass<'_> {
     pub(super) fn offer(&mut self, run: &Run, socket: &Socket, confirm: bool) {
@@ -29,9 +32,15 @@ impl Pass<'_> {
     }
 
     fn without_text(&self, run: &Run, token: Token) -> Box<Assignment> {
+        let platform = self.catalog.platform(run.place.platform);
+        let is_offered = |kind: &ActionType| match (kind, platform) {
+            (ActionType::History | ActionType::Custom, _) | (_, None) => false,
+            (ActionType::Activity, Some(it)) if it.spec.progress == Progress::Final => it.spec.watch,
+            (_, Some(it)) => it.offers(*kind),
+        };
         let actions =
-            self.catalog.platform(run.place.platform).into_iter().flat_map(|platform| &platform.spec.actions);
-        let resume = self.rows.sessions.get(&run.session_key()).and_then(|session| session.resume.clone());
+            ActionType::VARIANTS.iter().filter(|name| name.parse().is_ok_and(|kind| is_offered(&kind)));
+        let resume = self.conversation(run).and_then(|conversation| conversation.resume.clone());
         Box::new(Assignment {
             run: run.id.clone(),
             attempt: run.attempt().attempt,
@@ -39,8 +48,12 @@ impl Pass<'_> {
             agent: run.place.agent.clone(),
             platform: run.place.platform_name.clone(),
             thread: run.place.thread.clone(),
-            access: run.access,
+            access: run.ceiling.unwrap_or(run.access),
             actions: actions.map(ToString::to_string).collect(),
+            custom_actions: BTreeMap::new(),
+            handoff_to: Vec::new(),
+            cause: run.cause.clone(),
+            material_incomplete: matches!(run.history, Some(History::Given { is_complete: false, .. })),
             session: SessionRef { id: run.session.clone(), resume },
             title: None,
             url: None,
@@ -53,18 +66,25 @@ impl Pass<'_> {
 
     fn add_text(&self, run: &Run, assignment: &mut Assignment) {
         let inputs: Vec<_> = run.input_keys().filter_map(|key| self.rows.inputs.get(&key)).collect();
-        let (messages, demoted): (Vec<_>, Vec<_>) =
-            inputs.iter().map(|input| &input.message).partition(|message| run.obeys(&message.author));
+        // What caused a run speaks with the authority of its wakers.
+        let (caused, written) = inputs.split_at(inputs.len().min(run.cause.iter().count()));
+        let (obeyed, demoted): (Vec<_>, Vec<_>) =
+            written.iter().map(|input| &input.message).partition(|message| run.obeys(&message.author));
+        let messages: Vec<_> = caused.iter().map(|input| &input.message).chain(obeyed).collect();
 
         // Merged comments usually bring overlapping context, and each other.
         let mut seen: HashSet<_> = messages.iter().filter_map(|message| message.id.as_ref()).collect();
-        let others = inputs.iter().flat_map(|input| &input.context).chain(demoted);
+        let others =
+            inputs.iter().flat_map(|input| input.history.iter().chain(&input.context)).chain(demoted);
         let material = others.filter(|comment| comment.id.as_ref().is_none_or(|id| seen.insert(id)));
 
         assignment.material = Some(material.cloned().collect());
         assignment.messages = Some(messages.into_iter().cloned().collect());
         assignment.title = inputs.iter().rev().find_map(|input| input.title.clone());
         assignment.url = inputs.iter().rev().find_map(|input| input.url.clone());
+        let platform = self.catalog.platform(run.place.platform);
+        assignment.custom_actions = platform.map(|it| it.spec.custom_actions.clone()).unwrap_or_default();
+        assignment.handoff_to = self.handoff_targets(run).map(|agent| agent.name.clone()).collect();
         assignment.more = false;
     }
 }

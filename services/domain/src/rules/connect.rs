@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use agenthub_protocol::frame::{Attempt, Hello, HubFrame, close};
+use agenthub_protocol::frame::{Abilities, Attempt, Hello, HubFrame, close};
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::limits;
-use agenthub_protocol::owner::RunState;
+use agenthub_protocol::name::Name;
+use agenthub_protocol::owner::{RunState, SessionState};
 
 use super::notice::Notice;
 use super::{Nudge, Pass, about_run};
@@ -20,6 +21,7 @@ use crate::rows::Front;
 use crate::time::Millis;
 
 const MAX_NEW_ATTEMPTS: u32 = 3;
+const MAX_COMMANDS: usize = 32;
 const CLOCK_SKEW: Duration = Duration::from_secs(5);
 const RENEW_TOKEN_AFTER: Duration = Duration::from_hours(1);
 
@@ -93,6 +95,13 @@ impl Pass<'_> {
             token: token.clone(),
             agents: hello.agents.iter().cloned().collect(),
             slots: hello.slots.min(limits::SLOTS),
+            commands_held: before.as_ref().map_or(0, |link| link.commands_held),
+            abilities: hello
+                .abilities
+                .iter()
+                .filter(|(agent, _)| daemon.spec.agents.contains(*agent))
+                .map(bounded)
+                .collect(),
             held: before.map(|link| link.held).unwrap_or_default(),
             since: self.now,
         };
@@ -124,6 +133,7 @@ impl Pass<'_> {
             let Some(mut run) = self.rows.runs.get(id).cloned() else { continue };
             if running.contains(&run.attempt()) {
                 run.set_stage(Stage::Confirmed);
+                run.progress.take_if(|(state, _)| *state == SessionState::Stale);
                 self.renew_token(&run, socket);
             } else {
                 self.release(&mut run, Stage::Dropped);
@@ -149,7 +159,7 @@ impl Pass<'_> {
             return;
         }
         run.lost += 1;
-        if run.lost > MAX_NEW_ATTEMPTS {
+        if run.lost > MAX_NEW_ATTEMPTS || run.is_aside() {
             return self.stop(run, RunState::Failed, "attempts_exhausted", &Notice::AttemptsExhausted);
         }
         self.record("run.requeued", Decision { reason: Some("daemon_lost_it".to_owned()), ..about_run(run) });
@@ -208,4 +218,18 @@ impl Pass<'_> {
             Push::Close { code: close::REVOKED, reason: "this daemon's token was revoked", after },
         );
     }
+}
+
+/// The row is rewritten with every lease, so it must stay small.
+fn bounded((agent, abilities): (&Name, &Abilities)) -> (Name, Abilities) {
+    let first = |names: &[Name]| names.iter().take(MAX_COMMANDS).cloned().collect();
+    let Abilities { max_access, commands, agent_commands } = abilities;
+    (
+        agent.clone(),
+        Abilities {
+            max_access: *max_access,
+            commands: first(commands),
+            agent_commands: first(agent_commands),
+        },
+    )
 }

@@ -3,6 +3,7 @@
 
 use agenthub_protocol::Access;
 use agenthub_protocol::event::Author;
+use agenthub_protocol::frame::Cause;
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::owner::RunState;
@@ -24,7 +25,7 @@ impl Pass<'_> {
         // Cancelling a run at dispatch readies the next of its session, hence the loop.
         while !self.agenda.daemons.is_empty() {
             let mut daemons = Vec::from_iter(std::mem::take(&mut self.agenda.daemons));
-            daemons.sort_by_cached_key(|daemon| self.rows.links.get(daemon).map(|link| link.held.len()));
+            daemons.sort_by_cached_key(|daemon| self.rows.links.get(daemon).map(Link::running));
             for daemon in daemons {
                 self.fill(daemon);
             }
@@ -43,7 +44,7 @@ impl Pass<'_> {
         let socket = self.socket_of(id)?;
         let daemon = self.catalog.daemon(id)?.clone();
         let link = self.rows.links.get(&id)?;
-        let mut free = (link.slots as usize).checked_sub(link.held.len()).filter(|free| *free > 0)?;
+        let mut free = (link.slots as usize).checked_sub(link.running()).filter(|free| *free > 0)?;
         let queues = Self::queues_of(&daemon, link);
 
         let mut candidates: Vec<&RunId> = Vec::new();
@@ -85,10 +86,16 @@ impl Pass<'_> {
         for waker in &mut run.wakers {
             waker.demoted = self.access_now(&run.place, &waker.author) < run.access;
         }
-        self.orphaned(run).is_none() && run.wakers.iter().any(|waker| !waker.demoted)
+        let is_wanted = match &run.cause {
+            Some(Cause::Handoff { from }) => {
+                self.catalog.takers_of(from).iter().any(|it| it.id == run.agent_id)
+            }
+            _ => true,
+        };
+        is_wanted && self.orphaned(run).is_none() && run.wakers.iter().any(|waker| !waker.demoted)
     }
 
-    fn access_now(&self, place: &Place, author: &Author) -> Access {
+    pub(super) fn access_now(&self, place: &Place, author: &Author) -> Access {
         match (self.catalog.platform(place.platform), self.catalog.agents().get(&place.agent)) {
             (Some(platform), Some(agent)) if policy::reaches(&platform.spec, &agent.name) => {
                 policy::access(&platform.spec, &agent.spec, author)
@@ -97,16 +104,28 @@ impl Pass<'_> {
         }
     }
 
-    fn lease(&mut self, run: &mut Run, daemon: &Daemon, socket: &Socket) {
-        if let Some(session) = self.rows.sessions.get_mut(&run.session_key())
-            && session.daemon.replace(daemon.id) != Some(daemon.id)
-        {
-            // The handle names a history on another machine.
-            session.resume = None;
+    /// Whoever makes a command has seen that its session's daemon can be reached.
+    pub(super) fn lease_command(&mut self, run: &mut Run) {
+        let daemon = self.conversation(run).and_then(|it| self.catalog.daemon(it.daemon?)).cloned();
+        match daemon.and_then(|daemon| Some((self.socket_of(daemon.id)?, daemon))) {
+            Some((socket, daemon)) => self.lease(run, &daemon, &socket),
+            None => self.stop(run, RunState::Failed, "offline", &Notice::Failed("Its machine is offline.")),
         }
+    }
+
+    fn lease(&mut self, run: &mut Run, daemon: &Daemon, socket: &Socket) {
+        self.conversation_mut(run).into_iter().for_each(|conversation| conversation.move_to(daemon.id));
+        let mut access = run.ceiling.unwrap_or(run.access);
         if let Some(link) = self.rows.links.get_mut(&daemon.id) {
             link.held.push(run.id.clone());
+            link.commands_held += usize::from(run.is_aside());
+            access = link
+                .abilities
+                .get(&run.place.agent)
+                .and_then(|it| it.max_access)
+                .map_or(access, |most| most.min(access));
         }
+        run.progress = None;
         run.state = RunState::Running;
         run.queue = None;
         run.active_at = self.now;
@@ -115,6 +134,7 @@ impl Pass<'_> {
             daemon: daemon.id,
             daemon_name: daemon.name.clone(),
             at: self.now,
+            access,
             stage: Stage::Offered,
         });
         self.offer(run, socket, false);

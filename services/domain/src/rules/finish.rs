@@ -36,11 +36,16 @@ impl Pass<'_> {
 
     fn take_result(&mut self, run: &mut Run, finish: &Finish) {
         if let Some(resume) = &finish.resume
-            && let Some(session) = self.rows.sessions.get_mut(&run.session_key())
+            && !run.is_aside()
+            && let Some(conversation) = self.conversation_mut(run)
         {
-            session.resume = Some(resume.clone());
+            conversation.resume = Some(resume.clone());
         }
-        let evidence = finish.evidence.as_ref().filter(|evidence| !evidence.is_empty());
+        let mut evidence = finish.evidence.clone().unwrap_or_default();
+        if !run.links.is_empty() {
+            evidence.insert("links".to_owned(), run.links.clone().into());
+        }
+        let evidence = Some(&evidence).filter(|evidence| !evidence.is_empty());
         run.evidence = evidence.cloned();
         run.usage = run.usage.into_iter().chain(finish.usage).reduce(Add::add);
         if run.ended_at.is_some() {
@@ -55,13 +60,25 @@ impl Pass<'_> {
         }
 
         let text = finish.text.as_deref().filter(|text| !text.trim().is_empty());
+        // A daemon's answer to a command is not the agent's word, and may quote anything.
+        let (text, answer) = if run.is_aside() { (None, text) } else { (text, None) };
         let reply = text.and_then(|text| self.final_reply(run, text, evidence));
+        if let Some(text) =
+            text.filter(|_| reply.is_some() && finish.outcome == Outcome::Completed && !run.is_command())
+        {
+            self.hand_off_by_mention(run, text);
+        }
         let evidence = evidence.filter(|_| reply.is_none());
         let (state, reason, notice) = match finish.outcome {
-            Outcome::Completed if evidence.is_some() => (RunState::Completed, None, Some(Notice::Evidence)),
-            Outcome::Completed => {
-                (RunState::Completed, None, run.replies.is_empty().then_some(Notice::NoReply))
+            Outcome::Completed if answer.is_some() => {
+                (RunState::Completed, None, answer.map(Notice::Command))
             }
+            Outcome::Completed if evidence.is_some() => (RunState::Completed, None, Some(Notice::Evidence)),
+            Outcome::Completed => (
+                RunState::Completed,
+                None,
+                (run.replies.is_empty() || run.placeholder.is_some()).then_some(Notice::NoReply),
+            ),
             Outcome::Cancelled => (RunState::Cancelled, Some("daemon".to_owned()), Some(Notice::Cancelled)),
             Outcome::Failed => {
                 let message = finish.error.as_ref().map_or("", |error| &error.message);
@@ -75,8 +92,7 @@ impl Pass<'_> {
             if ending.delivery.is_some() {
                 self.record("run.action", Decision { reason: Some("reply".to_owned()), ..ending });
             }
-            ending =
-                Decision { delivery: self.post_notice((&*run).into(), &notice, evidence), ..about_run(run) };
+            ending = Decision { delivery: self.post_ending(run, &notice, evidence), ..about_run(run) };
         }
         self.record(&format!("run.{state}"), ending);
     }

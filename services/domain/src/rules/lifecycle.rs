@@ -10,7 +10,7 @@ use super::notice::Notice;
 use super::{Pass, about_run};
 use crate::catalog::DaemonId;
 use crate::effect::Push;
-use crate::record::{Queue, Run, Stage};
+use crate::record::{Queue, Run, Stage, Thread};
 
 impl Pass<'_> {
     pub(super) fn save_run(&mut self, run: Run) {
@@ -24,7 +24,7 @@ impl Pass<'_> {
     /// may no longer serve the agent.
     pub(super) fn queue_of(&self, run: &Run) -> Queue {
         let agent = run.place.agent.clone();
-        let daemon = self.rows.sessions.get(&run.session_key()).and_then(|session| session.daemon);
+        let daemon = self.conversation(run).and_then(|conversation| conversation.daemon);
         Queue { daemon: daemon.filter(|daemon| self.catalog.daemons_for(&agent).contains(daemon)), agent }
     }
 
@@ -44,10 +44,14 @@ impl Pass<'_> {
         queue.daemon.map_or_else(|| self.catalog.daemons_for(&queue.agent).to_vec(), |daemon| vec![daemon])
     }
 
-    /// Puts a waiting run in line for a slot, if it is first in its session and not parked.
+    /// Puts a waiting run in line for a slot, if it is first in its session and waits for nothing else.
     pub(super) fn enqueue(&mut self, run: &mut Run) {
         let first = self.rows.sessions.get(&run.session_key()).and_then(|session| session.runs.first());
-        if run.state != RunState::Queued || first != Some(&run.id) || run.parked_until(self.now).is_some() {
+        if run.state != RunState::Queued
+            || first != Some(&run.id)
+            || run.parked_until(self.now).is_some()
+            || self.awaits_history(run)
+        {
             return;
         }
         let queue = self.queue_of(run);
@@ -62,17 +66,25 @@ impl Pass<'_> {
     pub(super) fn stop(&mut self, run: &mut Run, state: RunState, reason: &str, notice: &Notice) {
         self.end(run, state, Some(reason.to_owned()));
         self.push_cancel(run);
-        let delivery = self.post_notice((&*run).into(), notice, None);
+        let delivery = self.post_ending(run, notice, None);
         self.record(&format!("run.{state}"), Decision { delivery, ..about_run(run) });
     }
 
     pub(super) fn end(&mut self, run: &mut Run, state: RunState, reason: Option<String>) {
+        // A retry must not stand in for an approval, and a command is given again instead.
+        let cannot_be_retried = run.awaits_approval() || run.is_aside();
         self.withdraw_questions(run);
+        if !run.is_aside() {
+            self.rows.threads.get_or_put(&run.place.thread_key(), Thread::default).run_ended(&run.id);
+        }
         run.state = state;
         run.reason = reason;
         run.ended_at = Some(self.now);
         (run.queue, run.parked) = (None, None);
         if state == RunState::Completed {
+            self.mark_read(run);
+        }
+        if state == RunState::Completed || cannot_be_retried {
             self.erase_text(run);
         }
         if run.holder().is_none() {
@@ -87,6 +99,7 @@ impl Pass<'_> {
         run.set_stage(stage);
         if let Some(link) = self.rows.links.get_mut(&daemon) {
             link.held.retain(|held| *held != run.id);
+            link.commands_held = link.commands_held.saturating_sub(usize::from(run.is_aside()));
         }
         self.agenda.daemons.insert(daemon);
         if run.ended_at.is_some() {
@@ -106,6 +119,7 @@ impl Pass<'_> {
         run.text_erased = true;
         run.wakers.clear();
         run.replies.clear();
+        run.handed_to.clear();
     }
 
     fn leave_session(&mut self, run: &Run) {

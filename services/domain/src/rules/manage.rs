@@ -1,11 +1,11 @@
 //! The owner's changes: checks the token, and handles those to runs and deliveries.
 
 use agenthub_protocol::id::{DeliveryId, RunId};
-use agenthub_protocol::owner::RunState;
+use agenthub_protocol::owner::{RunState, WatchToken};
 use agenthub_protocol::problem::{Code, Problem};
 
 use super::notice::Notice;
-use super::outbox::about_delivery;
+use super::reports::about_delivery;
 use super::{Pass, about_run};
 use crate::command::{Answer, Change};
 use crate::credential::TokenHash;
@@ -30,6 +30,15 @@ impl Pass<'_> {
             Change::DeleteAgent(name) => self.delete_agent(name),
             Change::PatchSettings(patch) => self.patch_settings(patch),
             Change::RotateOwner(rotation) => self.rotate_owner(tokens.clone(), rotation),
+            Change::PutSchedule(name, spec) => self.put_schedule(name, spec),
+            Change::DeleteSchedule(name) => self
+                .delete_schedule(name, "owner")
+                .map(|()| Answer::Done)
+                .ok_or_else(|| Problem::not_found("schedule", name)),
+            Change::WatchRun(id) => {
+                self.rows.runs.get(id).ok_or_else(|| Problem::not_found("run", id))?;
+                Ok(Answer::WatchToken(WatchToken { token: self.keys.watch_token(id) }))
+            }
             Change::CancelRun(id) => self.change_run(id, Self::cancel),
             Change::RetryRun(id) => self.change_run(id, Self::retry),
             Change::ResendDelivery(id) => self.resend(id),
@@ -48,7 +57,7 @@ impl Pass<'_> {
     ) -> Result<Answer, Problem> {
         let mut run = self.rows.runs.get(id).ok_or_else(|| Problem::not_found("run", id))?.clone();
         change(self, &mut run)?;
-        let shown = view::run(&run);
+        let shown = view::run(&run, self.now);
         self.save_run(run);
         Ok(Answer::Run(Box::new(shown)))
     }
@@ -67,7 +76,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn retry(&mut self, run: &mut Run) -> Result<(), Problem> {
+    pub(super) fn retry(&mut self, run: &mut Run) -> Result<(), Problem> {
         let obstacle = if run.ended_at.is_none() {
             Some("this run has not ended")
         } else if run.text_erased {
@@ -83,15 +92,12 @@ impl Pass<'_> {
             return Err(Problem::new(Code::Conflict, obstacle));
         }
         self.check_room(1, 0)?;
-        let session = self.rows.sessions.get_mut(&run.session_key()).ok_or_else(Problem::unavailable)?;
-        session.runs.push(run.id.clone());
-        run.state = RunState::Queued;
-        run.active_at = self.now;
-        (run.ended_at, run.reason) = (None, None);
+        (run.ended_at, run.reason, run.history) = (None, None, None);
         (run.lost, run.actions, run.told_offline) = (0, 0, false);
         // The owner asked for the work again, so its answer is posted even if it is the same.
         run.replies.clear();
-        self.enqueue(run);
+        self.open_in_thread(run);
+        self.launch(run);
         self.record("run.retried", about_run(run));
         Ok(())
     }

@@ -6,19 +6,28 @@
 
 mod accept;
 mod act;
+mod amend;
 mod assignment;
 mod commands;
 mod connect;
 mod dispatch;
 mod finish;
+mod handoff;
+mod history;
 mod lifecycle;
 mod manage;
 mod notice;
 mod outbox;
+mod progress;
 mod questions;
+mod reports;
 mod review;
+mod schedules;
 mod setup;
 mod standing;
+mod start;
+mod suggestions;
+mod wake;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -169,6 +178,7 @@ impl Pass<'_> {
                 self.agenda.platforms.entry(*platform).or_default();
                 self.delivery_report(delivery, *lease, result);
             }
+            Command::Timer(Timer::Fire(schedule)) => _ = self.fire(schedule),
             Command::Timer(Timer::ApplyState) => self.apply_state(),
             Command::Timer(Timer::ReviewRun(run)) => self.review(run),
             Command::Timer(Timer::FillSlots(daemon)) => self.agenda.daemons.extend([*daemon]),
@@ -212,10 +222,13 @@ fn about_place(place: &Place) -> Decision {
 }
 
 fn about_run(run: &Run) -> Decision {
+    let is_chained = run.chain.hop > 0 || run.cause.is_some();
     Decision {
         run: Some(run.id.clone()),
         attempt: run.lease.as_ref().map(|lease| lease.attempt),
         reason: run.reason.clone(),
+        correlation: is_chained.then(|| run.chain.correlation.clone()),
+        hop: is_chained.then_some(run.chain.hop),
         ..about_place(&run.place)
     }
 }

@@ -1,5 +1,6 @@
 //! The hub's own words in a thread. They name an agent with `@` only in code, so that no platform pings one.
 
+use agenthub_protocol::action::is_link;
 use agenthub_protocol::callback::Evidence;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::question::Question;
@@ -20,10 +21,15 @@ pub(super) enum Notice<'a> {
     Parked { why: &'a str, secs: u32 },
     Approval { question: &'a Question, code: &'a str },
     Question(&'a Question),
-    Approved,
-    Denied,
-    NotAnApprover,
-    NoSuchApproval,
+    Command(&'a str),
+    CommentDeleted,
+    NotApproved,
+    Placeholder,
+    PassedOn,
+    HandedOff(&'a Name),
+    HopLimit,
+    Reminder { name: &'a Name, in_secs: u32 },
+    ScheduleEnded(&'a Name),
 }
 
 impl Notice<'_> {
@@ -32,15 +38,23 @@ impl Notice<'_> {
         match self {
             Self::Offline => "offline",
             Self::Expired => "expired",
-            Self::Cancelled | Self::AccessLost | Self::AgentDeleted => "cancelled",
+            Self::Cancelled
+            | Self::AccessLost
+            | Self::AgentDeleted
+            | Self::CommentDeleted
+            | Self::NotApproved => "cancelled",
             Self::Failed(_) | Self::AttemptsExhausted | Self::DaemonDeleted => "failed",
-            Self::NoReply => "completed",
+            Self::NoReply | Self::PassedOn => "completed",
             Self::Evidence => "evidence",
             Self::WakeBudget => "wake_budget",
             Self::Parked { .. } => "parked",
             Self::Approval { .. } => "approval",
             Self::Question(_) => "question",
-            Self::Approved | Self::Denied | Self::NotAnApprover | Self::NoSuchApproval => "command",
+            Self::Command(_) => "command",
+            Self::Placeholder => "placeholder",
+            Self::HandedOff(_) => "handoff",
+            Self::HopLimit => "hop_limit",
+            Self::Reminder { .. } | Self::ScheduleEnded(_) => "schedule",
         }
     }
 
@@ -87,14 +101,24 @@ impl Notice<'_> {
                 question.text.trim(),
                 duration(question.timeout_secs)
             ),
-            Self::Approved => format!("Approved. {agent} goes on."),
-            Self::Denied => format!("Denied. {agent} goes on without it."),
-            Self::NotAnApprover => {
-                "Only an approver with at least this request's access can answer it.".to_owned()
+            Self::Command(words) => (*words).to_owned(),
+            Self::CommentDeleted => {
+                format!("A request to {agent} was withdrawn, because its comment was deleted.")
             }
-            Self::NoSuchApproval => format!(
-                "{agent} is not waiting for an approval with that code here. It may have been answered, or have run out."
+            Self::NotApproved => format!("The handoff to {agent} was not approved."),
+            Self::Placeholder => format!("{agent} has the request."),
+            Self::PassedOn => format!("{agent} took this as the answer to its question."),
+            Self::HandedOff(to) => format!("{agent} handed work to {to}."),
+            Self::HopLimit => format!(
+                "{agent} was not woken: agents and bots have woken one another as often as they may. A person can mention it to go on."
             ),
+            Self::Reminder { name, in_secs } => format!(
+                "{agent} will come back to this in {}. `@{agent} /cron remove {name}` cancels that.",
+                duration(*in_secs)
+            ),
+            Self::ScheduleEnded(name) => {
+                format!("`{name}` was removed, because whoever set it may no longer wake {agent}.")
+            }
             Self::WakeBudget => format!(
                 "{agent} was not woken: this thread has used up its wakes for the hour. Ask again later."
             ),
@@ -102,7 +126,7 @@ impl Notice<'_> {
     }
 }
 
-fn duration(secs: u32) -> String {
+pub(super) fn duration(secs: u32) -> String {
     match secs {
         1 => "1 second".to_owned(),
         ..120 => format!("{secs} seconds"),
@@ -125,6 +149,12 @@ fn code_block(text: &str) -> String {
 /// Evidence as a line for platforms that show only text. It is set as code, so that it stays text.
 pub(super) fn footer(evidence: &Evidence) -> String {
     let items = evidence.iter().map(|(name, value)| {
+        let links =
+            value.as_array().into_iter().flatten().filter_map(Value::as_str).filter(|url| is_link(url));
+        let links: Vec<_> = links.map(|url| format!("<{url}>")).collect();
+        if name == "links" && !links.is_empty() {
+            return links.join(" · ");
+        }
         let value = if let Value::String(text) = value { text.clone() } else { value.to_string() };
         let name = name.replace(|c: char| !c.is_alphanumeric(), " ");
         format!("{name}: `{}`", value.replace(|c: char| c == '`' || c.is_control(), " "))

@@ -5,20 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agenthub_protocol::action::ActionType;
-use agenthub_protocol::callback::{Callback, CallbackBody, Evidence, Reply};
+use agenthub_protocol::callback::{Callback, CallbackBody, Evidence, Post, Reply};
 use agenthub_protocol::id::{DeliveryId, RunId};
-use agenthub_protocol::ledger::Decision;
-use agenthub_protocol::name::Key;
-use rand::RngExt;
 
+use agenthub_protocol::name::Key;
+
+use super::Pass;
 use super::notice::{Notice, footer};
-use super::{KEPT_FOR_RETRY, Pass, about_place};
 use crate::catalog::{Platform, PlatformId};
 use crate::command::Notification;
-use crate::effect::{Effect, Shipment};
+use crate::effect::{Effect, Live, Shipment};
 use crate::keys::TextHash;
 use crate::record::{Delivery, DeliveryStage, Place, Receipt, ReceiptKey, Run, Seen, Thread};
-use crate::retry::{self, Failure};
+
 use crate::rows::Front;
 
 /// How many deliveries that cannot be sent one transaction holds back or erases.
@@ -32,6 +31,7 @@ pub(super) struct Origin<'a> {
     pub place: &'a Place,
     pub run: Option<&'a RunId>,
     pub in_reply_to: Option<&'a Key>,
+    pub replaces: Option<&'a DeliveryId>,
     pub trace: Option<&'a Arc<str>>,
 }
 
@@ -41,32 +41,60 @@ impl<'a> From<&'a Run> for Origin<'a> {
             place: &run.place,
             run: Some(&run.id),
             in_reply_to: run.in_reply_to.as_ref(),
+            replaces: None,
             trace: run.trace.as_ref(),
         }
     }
 }
 
 impl<'a> Origin<'a> {
-    /// For the hub's answer to a comment that made no run.
-    pub(super) fn answering(place: &'a Place, event: &'a Notification) -> Self {
-        Self { place, run: None, in_reply_to: event.input.message.id.as_ref(), trace: event.trace.as_ref() }
+    pub(super) fn of_nothing(place: &'a Place) -> Self {
+        Self { place, run: None, in_reply_to: None, replaces: None, trace: None }
     }
 
-    pub(super) fn callback(self, id: DeliveryId, body: CallbackBody) -> Callback {
-        Callback {
-            body,
-            id,
-            thread: self.place.thread.clone(),
-            agent: self.place.agent.clone(),
-            run: self.run.cloned(),
+    /// For the hub's answer to a comment that made no run.
+    pub(super) fn answering(place: &'a Place, event: &'a Notification) -> Self {
+        Self {
+            in_reply_to: event.input.message.id.as_ref(),
+            trace: event.trace.as_ref(),
+            ..Self::of_nothing(place)
         }
     }
 }
 
 impl Pass<'_> {
+    pub(super) fn callback(
+        &self,
+        platform: &Platform,
+        origin: Origin,
+        id: DeliveryId,
+        body: CallbackBody,
+    ) -> Callback {
+        Callback {
+            body,
+            id,
+            thread: origin.place.thread.clone(),
+            agent: origin.place.agent.clone(),
+            run: origin.run.cloned(),
+            replaces: origin.replaces.map(|id| Post { delivery: id.clone(), comment: None, url: None }),
+            watch: self.watch_token(platform, origin.run),
+        }
+    }
+
+    /// A run's last notice, which takes the place of its placeholder.
+    pub(super) fn post_ending(
+        &mut self,
+        run: &mut Run,
+        notice: &Notice,
+        evidence: Option<&Evidence>,
+    ) -> Option<DeliveryId> {
+        let placeholder = run.placeholder.take().map(|(id, _)| id);
+        self.post_notice(Origin { replaces: placeholder.as_ref(), ..Origin::from(&*run) }, notice, evidence)
+    }
+
     /// The platform of a place, if it takes this kind of callback.
     pub(super) fn declaring(&self, place: &Place, kind: ActionType) -> Option<&Arc<Platform>> {
-        self.catalog.platform(place.platform).filter(|platform| platform.spec.actions.contains(&kind))
+        self.catalog.platform(place.platform).filter(|platform| platform.takes(kind))
     }
 
     pub(super) fn post_notice(
@@ -123,11 +151,15 @@ impl Pass<'_> {
     /// Queues a callback, unless the platform is gone or did not declare its type.
     pub(super) fn post(&mut self, origin: Origin, body: CallbackBody) -> Option<DeliveryId> {
         let kind = body.action_type();
-        self.declaring(origin.place, kind)?;
+        let platform = self.declaring(origin.place, kind)?.clone();
         let id = DeliveryId::from_suffix(self.new_id());
         let text_bytes = body.content_bytes();
         self.out.tally.text_bytes += text_bytes as i64;
-        self.rows.callbacks.put(id.clone(), Arc::new(origin.callback(id.clone(), body)));
+        let callback = Arc::new(self.callback(&platform, origin, id.clone(), body));
+        self.out
+            .effects
+            .extend(origin.run.map(|run| Effect::Show(run.clone(), Live::Callback(callback.clone()))));
+        self.rows.callbacks.put(id.clone(), callback);
         self.join_outbox(Delivery {
             id: id.clone(),
             place: origin.place.clone(),
@@ -147,16 +179,20 @@ impl Pass<'_> {
 
     pub(super) fn join_outbox(&mut self, delivery: Delivery) {
         let id = delivery.id.clone();
-        let outbox = &mut self.rows.threads.get_or_put(&delivery.place.thread_key(), Thread::default).outbox;
-        outbox.push_back(id.clone());
-        let is_first = outbox.len() == 1;
+        // A request for history posts nothing, so it need not wait its turn.
+        let is_first = delivery.kind == ActionType::History || {
+            let outbox =
+                &mut self.rows.threads.get_or_put(&delivery.place.thread_key(), Thread::default).outbox;
+            outbox.push_back(id.clone());
+            outbox.len() == 1
+        };
         self.rows.deliveries.put(id.clone(), Delivery { stage: DeliveryStage::Blocked, ..delivery });
         if is_first {
             self.make_due(&id);
         }
     }
 
-    fn leave_outbox(&mut self, delivery: &Delivery) {
+    pub(super) fn leave_outbox(&mut self, delivery: &Delivery) {
         let Some(thread) = self.rows.threads.get_mut(&delivery.place.thread_key()) else { return };
         let was_first = thread.outbox.front() == Some(&delivery.id);
         thread.outbox.retain(|id| *id != delivery.id);
@@ -225,68 +261,15 @@ impl Pass<'_> {
         };
         delivery.lease += 1;
         delivery.stage = DeliveryStage::LeasedUntil(self.now + self.world.send_lease);
-        let (platform, callback) = (platform.clone(), callback.clone());
+        let (platform, mut callback) = (platform.clone(), callback.clone());
         let (lease, trace) = (Some(delivery.lease), delivery.trace.clone());
+        // Only now has the placeholder surely been delivered, and its comment's id come back.
+        if let Some((placeholder, run)) = callback.replaces.as_ref().zip(callback.run.as_ref())
+            && let Some(run) = self.rows.runs.get(run)
+            && let Some(post) = run.posts.iter().find(|post| post.delivery == placeholder.delivery)
+        {
+            Arc::make_mut(&mut callback).replaces = Some(post.clone());
+        }
         self.out.effects.push(Effect::Send(Shipment { platform, callback, lease, trace }));
-    }
-
-    pub(super) fn delivery_report(&mut self, id: &DeliveryId, lease: u32, result: &Result<(), Failure>) {
-        let Err(failure) = result else {
-            // A success is true whichever lease reports it, and counts for the first that does.
-            if self.rows.deliveries.get(id).is_some() {
-                self.out.tally.on_day_of(self.now).deliveries += 1;
-            }
-            return self.erase_delivery(id, "delivery.delivered", None);
-        };
-        let is_current =
-            |it: &&Delivery| it.lease == lease && matches!(it.stage, DeliveryStage::LeasedUntil(_));
-        let Some(mut delivery) = self.rows.deliveries.get(id).filter(is_current).cloned() else { return };
-        let about = Decision { reason: Some(failure.reason.clone()), ..about_delivery(&delivery) };
-        if failure.is_ours {
-            self.record("delivery.failed", about);
-            return self.make_due(id);
-        }
-        delivery.failures += 1;
-        delivery.rejections += u32::from(failure.rejected);
-        delivery.last_error = Some(failure.reason.clone());
-        match retry::wait_after(failure, delivery.failures, delivery.rejections, self.rng.random()) {
-            Some(wait) => {
-                delivery.stage = DeliveryStage::DueAt(self.now + wait);
-                self.record("delivery.failed", about);
-            }
-            None => {
-                delivery.stage = DeliveryStage::DeadUntil(self.now + KEPT_FOR_RETRY);
-                self.leave_outbox(&delivery);
-                self.record("delivery.dead", about);
-            }
-        }
-        self.rows.deliveries.put(id.clone(), delivery);
-    }
-
-    pub(super) fn erase_dead_letter(&mut self, id: &DeliveryId) {
-        let Some(delivery) = self.rows.deliveries.get(id) else { return };
-        if self.catalog.platform(delivery.place.platform).is_none() {
-            self.erase_delivery(id, "delivery.erased", Some("platform_deleted"));
-        } else if delivery.stage.erase_at().is_some_and(|at| at <= self.now) {
-            self.erase_delivery(id, "delivery.erased", Some("expired"));
-        }
-    }
-
-    pub(super) fn erase_delivery(&mut self, id: &DeliveryId, kind: &str, reason: Option<&str>) {
-        let Some(delivery) = self.rows.deliveries.get(id).cloned() else { return };
-        self.leave_outbox(&delivery);
-        self.rows.deliveries.delete(id.clone());
-        self.rows.callbacks.delete(id.clone());
-        self.out.tally.text_bytes -= delivery.text_bytes as i64;
-        self.record(kind, Decision { reason: reason.map(str::to_owned), ..about_delivery(&delivery) });
-    }
-}
-
-pub(super) fn about_delivery(delivery: &Delivery) -> Decision {
-    Decision {
-        run: delivery.run.clone(),
-        delivery: Some(delivery.id.clone()),
-        attempt: Some(delivery.lease),
-        ..about_place(&delivery.place)
     }
 }

@@ -11,11 +11,11 @@ use agenthub_protocol::owner::RunState;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::question::{Question, QuestionKind, QuestionState, QuestionStatus};
 
-use super::accept::MAX_RUN_BYTES;
 use super::notice::Notice;
+use super::start::MAX_RUN_BYTES;
 use super::{Pass, about_run};
 use crate::credential::new_code;
-use crate::record::{Asked, InputKey, Run, Thread};
+use crate::record::{Asked, InputKey, Run};
 use agenthub_protocol::action::ActionType;
 
 const CODE_LENGTH: usize = 6;
@@ -29,7 +29,7 @@ impl Pass<'_> {
         question: &Question,
     ) -> Result<QuestionStatus, Problem> {
         let mut run = self.run_of(token)?.clone();
-        let known = run.questions.iter().position(|asked| asked.key == *key);
+        let known = run.questions.iter().position(|asked| asked.key.as_ref() == Some(key));
         let index = match known {
             Some(index) => index,
             None => self.open_question(&mut run, key, question)?,
@@ -59,28 +59,25 @@ impl Pass<'_> {
             ));
         }
         self.count_action(run, question.text.len())?;
+        self.pose(run, Some(key), question);
+        Ok(run.questions.len() - 1)
+    }
+
+    pub(super) fn pose(&mut self, run: &mut Run, key: Option<&Key>, question: &Question) {
         let code = new_code(&mut self.rng, CODE_LENGTH);
         let notice = match question.kind {
             QuestionKind::Approval => Notice::Approval { question, code: &code },
             QuestionKind::Question => Notice::Question(question),
         };
         let delivery = self.post_notice((&*run).into(), &notice, None);
-        self.activity(run, ActivityKind::Elicitation, &question.text);
+        self.send_activity(run, ActivityKind::Elicitation, question.text.clone());
         let text_hash = Some(self.keys.hash_verbatim(&question.text).0);
         let reason = Some(question.kind.to_string());
         self.record("question.asked", Decision { reason, delivery, text_hash, ..about_run(run) });
 
-        let thread = run.place.thread_key();
-        let mut asking = self.rows.threads.get_or_put(&thread, Thread::default).asking.clone();
-        asking.retain(|id| {
-            *id != run.id && self.rows.runs.get(id).is_some_and(|it| it.state == RunState::Waiting)
-        });
-        asking.push(run.id.clone());
-        self.rows.threads.get_or_put(&thread, Thread::default).asking = asking;
-
         run.state = RunState::Waiting;
         run.questions.push(Asked {
-            key: key.clone(),
+            key: key.cloned(),
             code,
             kind: question.kind,
             state: QuestionState::Open,
@@ -89,7 +86,6 @@ impl Pass<'_> {
             by: None,
             answer: 0..0,
         });
-        Ok(run.questions.len() - 1)
     }
 
     /// Takes over the comments that wait behind the run, if one of them came after the question.
@@ -106,8 +102,7 @@ impl Pass<'_> {
         self.recheck_policy(&mut next).then_some(())?;
 
         let first = run.inputs;
-        let inputs: Vec<_> =
-            next.input_keys().filter_map(|key| self.rows.inputs.get(&key)).cloned().collect();
+        let inputs = self.inputs_of(&next);
         self.add_inputs(run, inputs, next.input_bytes);
         next.wakers.iter().for_each(|waker| run.add_waker(&waker.author, waker.demoted));
         run.in_reply_to = next.in_reply_to.clone();
@@ -116,15 +111,23 @@ impl Pass<'_> {
         self.close_question(run, index, QuestionState::Answered, answer);
 
         self.end(&mut next, RunState::Completed, Some("answered_a_question".to_owned()));
-        self.record("run.completed", about_run(&next));
+        let delivery = next
+            .placeholder
+            .is_some()
+            .then(|| self.post_ending(&mut next, &Notice::PassedOn, None))
+            .flatten();
+        self.record("run.completed", Decision { delivery, ..about_run(&next) });
         self.save_run(next);
         Some(())
     }
 
     pub(super) fn expire_questions(&mut self, run: &mut Run) {
         for index in 0..run.questions.len() {
-            let asked = &run.questions[index];
-            if asked.state == QuestionState::Open && asked.closes_at <= self.now {
+            if run
+                .questions
+                .get(index)
+                .is_some_and(|asked| asked.state == QuestionState::Open && asked.closes_at <= self.now)
+            {
                 self.close_question(run, index, QuestionState::Expired, about_run(run));
             }
         }
@@ -141,8 +144,15 @@ impl Pass<'_> {
         asked.state = state;
         let about = Decision { reason: Some(asked.kind.to_string()), ..about };
         self.record(&format!("question.{state}"), about);
-        if run.state == RunState::Waiting && run.open_questions().next().is_none() {
-            run.state = RunState::Running;
+        if !run.awaits_approval() {
+            if run.open_questions().next().is_none() {
+                (run.state, run.progress) = (RunState::Running, None);
+            }
+        } else if state == QuestionState::Approved {
+            run.questions.clear();
+            self.launch(run);
+        } else {
+            self.stop(run, RunState::Cancelled, "not_approved", &Notice::NotApproved);
         }
     }
 

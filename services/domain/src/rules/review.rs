@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::ledger::Decision;
-use agenthub_protocol::owner::RunState;
+use agenthub_protocol::owner::{RunState, SessionState};
 
 use super::notice::Notice;
 use super::{KEPT_FOR_RETRY, Pass, about_run};
-use crate::record::{Run, Stage};
+use crate::effect::{Effect, Live, RunStanding};
+use crate::record::{History, Run, Stage};
 use crate::time::Millis;
 
 /// A run that finishes sooner than this never pays for a write that confirms its offer.
@@ -40,6 +41,9 @@ impl Pass<'_> {
             return self.stop(run, RunState::Expired, "too_old", &Notice::Expired);
         }
         self.expire_questions(run);
+        if run.ended_at.is_some() {
+            return;
+        }
         self.enqueue(run);
         if run.stage() == Some(Stage::Offered)
             && let Some(socket) = run.holder().and_then(|daemon| self.socket_of(daemon))
@@ -48,6 +52,9 @@ impl Pass<'_> {
         }
         if self.offline_notice_at(run).is_some_and(|at| at <= self.now) {
             run.told_offline = true;
+            if run.is_under_way() {
+                run.progress = Some((SessionState::Stale, self.now));
+            }
             self.retime_session(&run.id);
             let delivery = self.post_notice((&*run).into(), &Notice::Offline, None);
             self.record("run.offline", Decision { delivery, ..about_run(run) });
@@ -66,6 +73,7 @@ impl Pass<'_> {
             let due_at = self.rows.runs.get(&id).and_then(|run| self.next_review(run));
             if let Some(run) = self.rows.runs.get_mut(&id) {
                 run.due_at = due_at;
+                self.out.effects.push(Effect::Show(id, Live::Standing(RunStanding::of(run, self.now))));
             }
         }
     }
@@ -84,10 +92,14 @@ impl Pass<'_> {
         let timers = [
             Some(self.expires_at(run)),
             run.open_questions().map(|asked| asked.closes_at).min(),
-            // A run whose parking has just ended is in no queue until it is reviewed.
-            run.parked
-                .filter(|_| run.state == RunState::Queued && run.queue.is_none())
-                .map(|parked| parked.until),
+            match run.history {
+                Some(History::Asked { until, .. }) => Some(until),
+                // A run whose parking has just ended is in no queue until it is reviewed.
+                _ => run
+                    .parked
+                    .filter(|_| run.state == RunState::Queued && run.queue.is_none())
+                    .map(|it| it.until),
+            },
             outdated.then_some(self.now),
             (reachable && run.stage() == Some(Stage::Offered)).then(|| self.now + REPEAT_OFFER_AFTER),
             (run.stage() != Some(Stage::Confirmed) && self.awaits_a_link(run))
@@ -112,6 +124,9 @@ impl Pass<'_> {
 
     /// When to tell the thread that no daemon is there for this run, unless one is or it was told.
     fn offline_notice_at(&self, run: &Run) -> Option<Millis> {
+        if run.awaits_approval() {
+            return None;
+        }
         let daemons =
             run.holder().map_or_else(|| self.daemons_of(&self.queue_of(run)), |holder| vec![holder]);
         let mut last_seen = None;

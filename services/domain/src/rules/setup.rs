@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agenthub_protocol::Access;
+use agenthub_protocol::action::ActionType;
 use agenthub_protocol::credential::{Token, TokenKind};
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::limits;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::owner::{
-    self, AgentPattern, AgentSpec, DaemonSpec, OwnerToken, PairingCode, PlatformSpec, Rotation, RunState,
-    SettingsPatch, Visibility,
+    self, AgentPattern, AgentSpec, DaemonSpec, OwnerToken, PairingCode, PlatformSpec, Progress, Rotation,
+    RunState, SettingsPatch, Visibility,
 };
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::signature::Secret;
@@ -25,7 +26,7 @@ use crate::credential::{Rotating, TokenHash, new_code, new_token};
 use crate::record::Stage;
 use crate::tenancy::check_limit;
 use crate::time::Millis;
-use crate::view;
+use crate::{schema, view};
 
 const DAY_SECS: u32 = 86_400;
 const PAIRING_LASTS: Duration = Duration::from_mins(10);
@@ -43,6 +44,7 @@ impl Pass<'_> {
         if spec.visibility == Visibility::Public && spec.agents.contains(&AgentPattern::All) {
             return Err(Problem::invalid("agents", "a public platform must name its agents"));
         }
+        check_callbacks(spec)?;
         let mut spec = PlatformSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() };
         spec.approvers.roles = spec.approvers.roles.iter().map(|role| fold(role)).collect();
         let named = spec
@@ -59,7 +61,7 @@ impl Pass<'_> {
         self.create_agents(named)?;
 
         if let Some(before) = self.catalog.platforms().get(name) {
-            let platform = Platform { spec, ..Platform::clone(before) };
+            let platform = Platform::new(before.id, name.clone(), spec, before.secrets.clone());
             if platform.spec.callback != before.spec.callback {
                 self.nudge(Nudge::Deliveries(platform.id));
             }
@@ -67,7 +69,7 @@ impl Pass<'_> {
         }
         let secret = self.new_secret();
         let id = PlatformId(self.ledger_seq + 1);
-        let platform = Platform { id, name: name.clone(), spec, secrets: Rotating::new(secret.clone()) };
+        let platform = Platform::new(id, name.clone(), spec, Rotating::new(secret.clone()));
         Ok(Answer::Created(Box::new(self.save_platform("created", platform, Some(secret)))))
     }
 
@@ -88,6 +90,7 @@ impl Pass<'_> {
         let platform = named(self.catalog.platforms(), "platform", name)?.clone();
         self.nudge(Nudge::Deliveries(platform.id));
         self.nudge(Nudge::DeadLetters(platform.id));
+        self.delete_schedules("platform_deleted", |it| it.thread.platform == platform.id);
         Ok(self.delete_entry(&Entry::Platform(platform)))
     }
 
@@ -209,7 +212,7 @@ impl Pass<'_> {
         answer
     }
 
-    /// Also takes the name off platforms and daemons, so that a later namesake starts with no grants.
+    /// Also takes the name off platforms, daemons and agents, so that a later namesake starts with no grants.
     pub(super) fn delete_agent(&mut self, name: &Name) -> Result<Answer, Problem> {
         let catalog = self.catalog.clone();
         let agent = named(catalog.agents(), "agent", name)?.clone();
@@ -226,6 +229,12 @@ impl Pass<'_> {
             daemon.spec.agents.remove(name);
             self.save_daemon("updated", daemon);
         }
+        for taker in catalog.takers_of(name) {
+            let mut spec = taker.spec.clone();
+            spec.handoff_from.remove(name);
+            self.save_agent("updated", taker.id, &taker.name, spec);
+        }
+        self.delete_schedules("agent_deleted", |it| it.agent == *name);
         Ok(self.delete_entry(&Entry::Agent(agent)))
     }
 
@@ -233,6 +242,8 @@ impl Pass<'_> {
         let mut settings = self.catalog.settings().clone();
         for (field, setting, value, allowed) in [
             ("hop_limit", &mut settings.hop_limit, patch.hop_limit, 0..=100),
+            ("handoff_limit", &mut settings.handoff_limit, patch.handoff_limit, 0..=1000),
+            ("history_bytes", &mut settings.history_bytes, patch.history_bytes, 1024..=512 << 10),
             (
                 "thread_wakes_per_hour",
                 &mut settings.thread_wakes_per_hour,
@@ -312,6 +323,29 @@ impl Pass<'_> {
         };
         self.record(&format!("{noun}.{verb}"), about);
     }
+}
+
+fn check_callbacks(spec: &PlatformSpec) -> Result<(), Problem> {
+    if spec.actions.contains(&ActionType::Custom) {
+        return Err(Problem::invalid("actions", "custom actions are declared in `custom_actions`"));
+    }
+    if spec.progress == Progress::Placeholder && !spec.actions.contains(&ActionType::Reply) {
+        return Err(Problem::invalid("progress", "a placeholder is a reply, which `actions` lacks"));
+    }
+    for (name, action) in &spec.custom_actions {
+        // It becomes the name of a model's tool.
+        if name.as_str().len() > 40
+            || !name.as_str().chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        {
+            return Err(Problem::invalid(
+                format_args!("custom_actions.{name}"),
+                "must be up to 40 ASCII letters, digits, `-` and `_`",
+            ));
+        }
+        schema::compile(&action.schema)
+            .map_err(|why| Problem::invalid(format_args!("custom_actions.{name}.schema"), why))?;
+    }
+    Ok(())
 }
 
 fn named<'a, T>(entries: &'a BTreeMap<Name, T>, noun: &str, name: &Name) -> Result<&'a T, Problem> {

@@ -19,6 +19,7 @@ use agenthub_protocol::callback::Callback;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::frame::{Assignment, Attempt, Hello};
 use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::name::Name;
 use agenthub_protocol::problem::Problem;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -36,11 +37,12 @@ pub struct Database {
     pub links: HashMap<DaemonId, Link>,
     pub deliveries: HashMap<DeliveryId, Delivery>,
     pub callbacks: HashMap<DeliveryId, Arc<Callback>>,
+    pub schedules: HashMap<Name, Schedule>,
 }
 
 macro_rules! each_table {
     ($function:ident, $database:expr, $rows:expr) => {
-        each_table!($function, $database, $rows, threads receipts sessions runs inputs links deliveries callbacks)
+        each_table!($function, $database, $rows, threads receipts sessions runs inputs links deliveries callbacks schedules)
     };
     ($function:ident, $database:expr, $rows:expr, $($table:ident)*) => {
         $($function(&mut $database.$table, &mut $rows.$table);)*
@@ -155,6 +157,7 @@ impl Simulator {
             match effect {
                 Effect::Push(socket, push) => self.pushes.push((socket.number, push)),
                 Effect::Send(send) => self.sends.push((send.callback, send.lease.unwrap())),
+                Effect::Show(..) => {}
                 Effect::Continue(timer) => left_over.push(Command::Timer(timer)),
             }
         }
@@ -171,6 +174,14 @@ impl Simulator {
         for front in rows.queued.take_missed() {
             let queued = self.database.runs.values().filter(|run| run.queue.as_ref() == Some(&front.line));
             rows.queued.loaded(front.clone(), first(queued.map(|run| run.id.clone()), front.limit));
+        }
+        for () in rows.timetable.take_missed() {
+            let listed = |it: &Schedule| Listed {
+                name: it.name.clone(),
+                thread: it.place.thread_key(),
+                agent: it.place.agent.clone(),
+            };
+            rows.timetable.loaded((), self.database.schedules.values().map(listed).collect());
         }
         for front in rows.due.take_missed() {
             let due = self
@@ -239,7 +250,13 @@ impl Simulator {
     }
 
     pub fn hello(&self, daemon: usize, socket: u64, running: Vec<Attempt>) -> Command {
-        let hello = Hello { protocol: 1, agents: vec!["claude".parse().unwrap()], slots: 2, running };
+        let hello = Hello {
+            protocol: 1,
+            agents: vec!["claude".parse().unwrap()],
+            slots: 2,
+            running,
+            abilities: [].into(),
+        };
         self.report(daemon, socket, DaemonReport::Hello { token: self.daemons[daemon].1.clone(), hello })
     }
 
@@ -249,7 +266,7 @@ impl Simulator {
             platform,
             delivery: callback.id.clone(),
             lease: *lease,
-            result: failure.map_or(Ok(()), Err),
+            result: failure.map_or(Ok(Default::default()), Err),
         }
     }
 

@@ -4,6 +4,7 @@ use agenthub_domain::catalog::PlatformId;
 use agenthub_domain::command::Command;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::retry::Failure;
+use agenthub_protocol::json;
 use agenthub_rpc::courier_server::Courier;
 use agenthub_rpc::{Lease, PROVIDER, Parcel, SEND_TIMEOUT_MS, SENDS_PER_PLATFORM, SendReport};
 use tonic::{Request, Streaming};
@@ -21,7 +22,7 @@ impl Courier for Service {
         let (service, mut reports) = (self.clone(), request.into_inner());
         // The stream owns this task: it ends when the courier's side does.
         tokio::spawn(async move {
-            while let Ok(Some(SendReport { lease, failure })) = reports.message().await {
+            while let Ok(Some(SendReport { lease, failure, json })) = reports.message().await {
                 let failure = failure.map(|failure| Failure {
                     reason: failure.reason,
                     rejected: failure.rejected,
@@ -29,12 +30,12 @@ impl Courier for Service {
                     is_ours: false,
                 });
                 match lease {
-                    Some(lease) => service.report(link, lease, failure.map_or(Ok(()), Err)).await,
+                    Some(lease) => service.report(link, lease, failure.map_or(Ok(()), Err), &json).await,
                     None => service.peers.courier_is_leaving(link),
                 }
             }
             for lease in service.peers.unlink_courier(link) {
-                service.report(link, lease, Err(courier_lost())).await;
+                service.report(link, lease, Err(courier_lost()), b"").await;
             }
         });
         Ok(self.outgoing(parcels))
@@ -42,7 +43,7 @@ impl Courier for Service {
 }
 
 impl Service {
-    async fn report(&self, link: LinkId, lease: Lease, result: Result<(), Failure>) {
+    async fn report(&self, link: LinkId, lease: Lease, result: Result<(), Failure>, answer: &[u8]) {
         self.peers.reported(link, &lease, &result);
         if lease.instance != PROVIDER
             && let Ok(delivery) = lease.delivery.parse()
@@ -51,7 +52,10 @@ impl Service {
                 platform: PlatformId(lease.platform),
                 delivery,
                 lease: lease.number,
-                result,
+                // Platforms answer with all sorts of bodies, and that is no failure.
+                result: result.map(|()| {
+                    (!answer.is_empty()).then(|| json::parse(answer).ok()).flatten().unwrap_or_default()
+                }),
             };
             self.commands.tell(InstanceId(lease.instance), command).await;
         }

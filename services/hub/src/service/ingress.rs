@@ -12,10 +12,13 @@ use agenthub_protocol::question::Question;
 use agenthub_protocol::signature::ID_HEADER;
 use agenthub_rpc::call::{self, Act, SubmitEvent};
 use agenthub_rpc::ingress_server::Ingress;
-use agenthub_rpc::{self as rpc, Answer, Call, FindSecretRequest, FindSecretResponse, refusal, reply};
+use agenthub_rpc::{
+    self as rpc, Answer, Call, FindSecretRequest, FindSecretResponse, WatchRequest, refusal, reply,
+};
 use agenthub_telemetry::Span;
 use tokio::sync::mpsc;
-use tonic::{Request, Response, Streaming};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
 
 use super::{Outgoing, Reply, Service, unavailable};
 use crate::now;
@@ -29,6 +32,11 @@ const LARGEST_ANSWER: usize = 3 << 20;
 #[tonic::async_trait]
 impl Ingress for Service {
     type LinkStream = Outgoing<rpc::Reply>;
+    type WatchStream = ReceiverStream<Result<rpc::WatchEvent, Status>>;
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+        self.watch_run(request.into_inner()).await.map(|events| Response::new(events.into())).map_err(refusal)
+    }
 
     async fn find_secret(&self, request: Request<FindSecretRequest>) -> Reply<FindSecretResponse> {
         let request = request.into_inner();

@@ -4,6 +4,7 @@ mod control;
 mod courier;
 mod gateway;
 mod ingress;
+mod watching;
 
 use std::ops::Deref;
 use std::pin::Pin;
@@ -28,6 +29,7 @@ use tonic::{Request, Response, Status};
 
 use crate::committer::Commands;
 use crate::peers::Peers;
+use crate::watchers::Watchers;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Outgoing<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -37,6 +39,7 @@ pub(crate) struct Parts {
     pub directory: Directory,
     pub commands: Commands,
     pub peers: Arc<Peers>,
+    pub watchers: Arc<Watchers>,
     /// Other hubs share the database.
     pub is_replica: bool,
     /// False while we are leaving or have no database, which sends the other roles to other hubs.

@@ -16,10 +16,11 @@ use crate::{Result, Store};
 
 /// Every table with an instance's rows, except `usage`, and its key after `instance`. Those with
 /// timers come first, so that the timers stop.
-const TABLES: [(&str, &[&str]); 10] = [
+const TABLES: [(&str, &[&str]); 11] = [
     ("links", &["daemon"]),
     ("deliveries", &["id"]),
     ("runs", &["id"]),
+    ("schedules", &["name"]),
     ("catalog", &["entry"]),
     ("inputs", &["run", "position"]),
     ("callbacks", &["delivery"]),

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use agenthub_domain::record::{Delivery, Input, Link, Receipt, Run, Session, Thread};
+use agenthub_domain::catalog::PlatformId;
+use agenthub_domain::record::{
+    Delivery, Input, Link, Listed, Receipt, Run, Schedule, Session, Thread, ThreadKey,
+};
 use agenthub_domain::rows::{Front, Rows, Table};
 use agenthub_domain::time::Millis;
 use agenthub_protocol::callback::Callback;
 
 use super::{Locked, Transaction};
 use crate::db::{Batch, Row};
-use crate::tables::{Stored, parse};
+use crate::tables::{Stored, parse, word};
 use crate::value::{Value, values};
 use crate::{Error, Result};
 
@@ -64,9 +67,26 @@ impl Transaction {
         let plain = queued.into_iter().chain(due).chain(keyed.into_iter().flatten()).collect();
         // Apart, because their `doc` has another type.
         let sealed =
-            by_key::<Arc<Input>>(locked).into_iter().chain(by_key::<Arc<Callback>>(locked)).collect();
+            [by_key::<Arc<Input>>(locked), by_key::<Arc<Callback>>(locked), by_key::<Schedule>(locked)];
+
         self.load(plain).await?;
-        self.load(sealed).await
+        self.load(sealed.into_iter().flatten().collect()).await?;
+        self.load_timetables().await
+    }
+
+    async fn load_timetables(&mut self) -> Result<()> {
+        for Locked { id, rows, .. } in &mut self.locked {
+            for () in rows.timetable.take_missed() {
+                let sql = "SELECT platform, thread, name, agent FROM schedules WHERE instance = $1";
+                let listed = |row: &Row| {
+                    let thread = ThreadKey { platform: PlatformId(row.get(0)?), thread: word(row, 1)? };
+                    Ok(Listed { thread, name: word(row, 2)?, agent: word(row, 3)? })
+                };
+                let found = self.connection.query(sql, values![*id]).await?;
+                rows.timetable.loaded((), found.iter().map(listed).collect::<Result<_>>()?);
+            }
+        }
+        Ok(())
     }
 
     async fn load(&mut self, loads: Vec<Load>) -> Result<()> {

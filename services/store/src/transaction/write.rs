@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agenthub_domain::record::{Delivery, Input, Link, Receipt, Run, Session, Thread};
+use agenthub_domain::record::{Delivery, Input, Link, Receipt, Run, Schedule, Session, Thread};
 use agenthub_domain::rules::{Nudge, Outcome};
 use agenthub_domain::time::Millis;
 use agenthub_protocol::callback::Callback;
@@ -28,6 +28,7 @@ impl Transaction {
             changes::<Link>(locked),
             changes::<Delivery>(locked),
             changes::<Arc<Callback>>(locked),
+            changes::<Schedule>(locked),
             // Before the ledgers, whose update of the instance's row carries the new catalog's version.
             catalogs(locked),
             ledgers(locked, now),

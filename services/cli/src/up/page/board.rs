@@ -91,9 +91,9 @@ impl Board {
                 self.activities.remove(&slot);
                 self.append(number, Content::Callback(callback))
             }
-            CallbackBody::Status { .. } | CallbackBody::Attachment(_) => {
-                self.append(number, Content::Callback(callback))
-            }
+            CallbackBody::Status { .. } => self.append(number, Content::Callback(callback)),
+            // The page declares no others.
+            _ => Ok(()),
         }
     }
 

@@ -88,7 +88,7 @@ impl Entry {
                 CallbackBody::Reply(reply) => &reply.text,
                 CallbackBody::Status { value } => value,
                 CallbackBody::Activity { text, .. } => text,
-                CallbackBody::Attachment(file) => &file.name,
+                _ => "",
             },
         }
     }
@@ -121,7 +121,7 @@ impl Thread {
     /// Some notices only say that the answer will be late.
     pub fn has_answer_to(&self, run: &RunId) -> bool {
         self.callbacks().filter(|callback| callback.run.as_ref() == Some(run)).any(|callback| {
-            matches!(&callback.body, CallbackBody::Reply(reply) if !matches!(reply.notice.as_deref(), Some("offline" | "parked" | "approval" | "question" | "command")))
+            matches!(&callback.body, CallbackBody::Reply(reply) if matches!(reply.notice.as_deref(), None | Some("completed" | "evidence" | "failed" | "cancelled" | "expired")))
         })
     }
 }

@@ -1,138 +1,24 @@
-//! The state of an instance, row by row.
-//!
-//! These types are stored as JSON, so their serde form is the stored format: give a new field a
-//! default, and rename or retype one only with a migration. Only [`Input`] and the callback of a
-//! [`Delivery`] hold text, and the store encrypts both.
-
-use std::collections::{BTreeSet, VecDeque};
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use agenthub_protocol::Access;
-use agenthub_protocol::action::ActionType;
-use agenthub_protocol::callback::Evidence;
-use agenthub_protocol::event::{Accepted, Author, Comment};
-use agenthub_protocol::frame::{Attempt, TokenUsage};
-use agenthub_protocol::id::{DeliveryId, RunId, SessionId};
+use agenthub_protocol::callback::{Evidence, Post};
+use agenthub_protocol::event::{Author, Comment};
+use agenthub_protocol::frame::{Attempt, Cause, TokenUsage};
+use agenthub_protocol::id::{DeliveryId, EventId, RunId, SessionId};
+use agenthub_protocol::json;
 use agenthub_protocol::name::{Key, Name};
-use agenthub_protocol::owner::RunState;
+use agenthub_protocol::owner::{RunState, SessionState};
 use agenthub_protocol::question::{QuestionKind, QuestionState};
 use serde::{Deserialize, Serialize};
 
-use crate::budget::WakeBudget;
-use crate::catalog::{Agent, DaemonId, Platform, PlatformId};
-use crate::credential::TokenHash;
+use super::{Place, Queue, SessionKey};
+use crate::catalog::DaemonId;
 use crate::keys::TextHash;
 use crate::time::Millis;
 
-/// A tenant. Every row and every call belongs to one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct InstanceId(pub i64);
-
-/// An agent in a thread: where a run comes from and its callbacks go.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Place {
-    pub platform: PlatformId,
-    pub platform_name: Name,
-    pub thread: Key,
-    pub agent: Name,
-}
-
-impl Place {
-    pub fn new(platform: &Platform, agent: &Agent, thread: &Key) -> Self {
-        Self {
-            platform: platform.id,
-            platform_name: platform.name.clone(),
-            thread: thread.clone(),
-            agent: agent.name.clone(),
-        }
-    }
-
-    pub fn thread_key(&self) -> ThreadKey {
-        ThreadKey { platform: self.platform, thread: self.thread.clone() }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct ThreadKey {
-    pub platform: PlatformId,
-    pub thread: Key,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Thread {
-    pub wakes: WakeBudget,
-    /// Callbacks in the order they must arrive. Only the first is ever being sent.
-    pub outbox: VecDeque<DeliveryId>,
-    /// The runs that may be waiting for a person here.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub asking: Vec<RunId>,
-}
-
-/// Keys begin with the thread where they can, which keeps a thread's receipts on one page.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct ReceiptKey {
-    pub platform: PlatformId,
-    pub key: String,
-}
-
-impl ReceiptKey {
-    pub fn in_thread(thread: &ThreadKey, kind: impl fmt::Display, id: impl fmt::Display) -> Self {
-        // The length keeps `a b` + `c` apart from `a` + `b c`.
-        let ThreadKey { platform, thread } = thread;
-        Self { platform: *platform, key: format!("{} {thread} {kind} {id}", thread.as_str().len()) }
-    }
-
-    pub fn webhook(platform: PlatformId, id: &Key) -> Self {
-        Self { platform, key: format!("webhook {id}") }
-    }
-
-    pub fn echo(thread: &ThreadKey, text: &TextHash) -> Self {
-        Self::in_thread(thread, "echo", &text.0)
-    }
-}
-
-/// Something that must be recognised when it comes again.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Receipt {
-    pub at: Millis,
-    pub of: Seen,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Seen {
-    Event(Accepted),
-    Action(DeliveryId),
-    /// How many of our replies with this text the platform has not echoed yet.
-    Replies(u32),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct SessionKey {
-    pub platform: PlatformId,
-    pub scope: Arc<str>,
-    pub agent: Name,
-    pub access: Access,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Session {
-    pub id: SessionId,
-    /// The daemon that has the history.
-    pub daemon: Option<DaemonId>,
-    pub resume: Option<String>,
-    /// Runs that are open or that a daemon still holds, in order. Only the first may be active.
-    pub runs: Vec<RunId>,
-}
-
-/// Where a run waits for a slot: with any daemon of its agent, or with the one that has its history.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Queue {
-    pub agent: Name,
-    pub daemon: Option<DaemonId>,
-}
+const STALE_AFTER: Duration = Duration::from_mins(30);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Run {
@@ -142,7 +28,15 @@ pub struct Run {
     pub agent_id: i64,
     pub scope: Arc<str>,
     pub access: Access,
+    /// Less than `access`, where the run that caused it was allowed less.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Access>,
     pub session: SessionId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub channel: Option<Key>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    pub chain: Chain,
     /// Whose comments it holds, so that policy can be checked again at dispatch.
     pub wakers: Vec<Waker>,
     pub in_reply_to: Option<Key>,
@@ -166,6 +60,20 @@ pub struct Run {
     pub parked: Option<Parked>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<TokenUsage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+    /// Its last activity, as far as that says something new.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<(SessionState, Millis)>,
+    /// The comment that stands in for its answer, and when that was last edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placeholder: Option<(DeliveryId, Millis)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub posts: Vec<Post>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub handed_to: Vec<Name>,
     pub told_offline: bool,
     pub reason: Option<String>,
     pub evidence: Option<Evidence>,
@@ -180,10 +88,25 @@ pub struct Run {
     pub trace: Option<Arc<str>>,
 }
 
+/// Where a run stands among those that follow from one comment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Chain {
+    pub correlation: EventId,
+    pub hop: u32,
+}
+
+/// A run's request for the comments that its session has not seen.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum History {
+    Asked { delivery: DeliveryId, until: Millis },
+    Given { at: Millis, up_to: Option<Key>, is_complete: bool },
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Asked {
-    /// The asker's name for it.
-    pub key: Key,
+    /// The asker's name for it. The hub's own questions have none.
+    pub key: Option<Key>,
     /// What an approver types.
     pub code: String,
     pub kind: QuestionKind,
@@ -220,6 +143,8 @@ impl Waker {
 pub struct SentReply {
     pub attempt: u32,
     pub hash: TextHash,
+    /// Of the text as the platform shows it.
+    pub posted: TextHash,
     pub delivery: DeliveryId,
 }
 
@@ -229,6 +154,8 @@ pub struct Lease {
     pub daemon: DaemonId,
     pub daemon_name: Name,
     pub at: Millis,
+    /// The run's, or less where the daemon allows less.
+    pub access: Access,
     pub stage: Stage,
 }
 
@@ -263,7 +190,39 @@ impl Run {
 
     /// Whether an agent is at work on it, if only waiting for an answer.
     pub fn is_under_way(&self) -> bool {
-        matches!(self.state, RunState::Running | RunState::Waiting)
+        matches!(self.state, RunState::Running | RunState::Waiting) && self.holder().is_some()
+    }
+
+    /// A handoff that may not start until somebody approves.
+    pub fn awaits_approval(&self) -> bool {
+        self.state == RunState::Waiting && self.lease.is_none()
+    }
+
+    /// A command for the daemon, which waits for neither its session nor a slot.
+    pub fn is_aside(&self) -> bool {
+        matches!(self.cause, Some(Cause::Command { .. }))
+    }
+
+    pub fn is_command(&self) -> bool {
+        matches!(self.cause, Some(Cause::Command { .. } | Cause::AgentCommand { .. }))
+    }
+
+    /// The most that anything it starts may have.
+    pub fn granted(&self) -> Access {
+        self.lease.as_ref().map_or(self.ceiling.unwrap_or(self.access), |lease| lease.access)
+    }
+
+    pub fn session_state(&self, now: Millis) -> SessionState {
+        match (self.state, self.progress) {
+            (RunState::Queued, _) => SessionState::Pending,
+            (RunState::Waiting, _) => SessionState::AwaitingInput,
+            (RunState::Completed | RunState::Cancelled, _) => SessionState::Complete,
+            (RunState::Failed | RunState::Expired, _) => SessionState::Error,
+            (RunState::Running, Some((SessionState::Active, at))) if at + STALE_AFTER <= now => {
+                SessionState::Stale
+            }
+            (RunState::Running, progress) => progress.map_or(SessionState::Active, |(state, _)| state),
+        }
     }
 
     /// Whether this author's words instruct the agent. Anyone else's are material.
@@ -323,82 +282,29 @@ pub struct InputKey {
 }
 
 /// The text that one comment brought to a run.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Input {
     pub message: Comment,
     pub context: Vec<Comment>,
+    /// On a run's first input: what the platform gave when it was asked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Comment>,
     pub title: Option<String>,
     pub url: Option<String>,
 }
 
-/// One socket on one gateway process. Gateways take a new id at each start and never reuse a socket
-/// number, so this is the connection's epoch: a frame from any other socket changes nothing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Socket {
-    pub daemon: DaemonId,
-    pub gateway: Arc<str>,
-    pub number: u64,
-    /// By the gateway's clock.
-    pub opened_at: Millis,
-}
-
-/// A daemon's connection, and the runs that it holds with or without one.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Link {
-    pub socket: Option<Socket>,
-    /// That of the latest socket, kept after it closes.
-    pub opened_at: Millis,
-    pub token: TokenHash,
-    /// The agents of its `hello`.
-    pub agents: BTreeSet<Name>,
-    pub slots: u32,
-    pub held: Vec<RunId>,
-    /// When it last connected or disconnected.
-    pub since: Millis,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Delivery {
-    pub id: DeliveryId,
-    pub place: Place,
-    pub run: Option<RunId>,
-    pub kind: ActionType,
-    pub text_bytes: usize,
-    pub created_at: Millis,
-    pub stage: DeliveryStage,
-    /// Counts every lease, to tell a current report from a stale one.
-    pub lease: u32,
-    pub failures: u32,
-    pub rejections: u32,
-    pub last_error: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub trace: Option<Arc<str>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DeliveryStage {
-    /// Behind another callback of its thread.
-    Blocked,
-    DueAt(Millis),
-    /// With a courier, and due again if no report comes in time.
-    LeasedUntil(Millis),
-    /// Given up, and erased at this time unless it is resent.
-    DeadUntil(Millis),
-}
-
-impl DeliveryStage {
-    pub fn send_at(self) -> Option<Millis> {
-        match self {
-            Self::DueAt(at) | Self::LeasedUntil(at) => Some(at),
-            Self::Blocked | Self::DeadUntil(_) => None,
-        }
+impl Input {
+    /// For a run that no comment started.
+    pub fn saying(author: Author, text: String) -> Self {
+        let message = Comment { id: None, author, text, attachments: Vec::new() };
+        Self { message, context: Vec::new(), history: Vec::new(), title: None, url: None }
     }
 
-    pub fn erase_at(self) -> Option<Millis> {
-        match self {
-            Self::DeadUntil(at) => Some(at),
-            _ => None,
-        }
+    pub fn with_text(&self, text: String) -> Self {
+        Self { message: Comment { text, ..self.message.clone() }, ..self.clone() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        json::encode(self).len()
     }
 }

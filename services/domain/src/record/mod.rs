@@ -1,0 +1,25 @@
+//! The state of an instance, row by row.
+//!
+//! These types are stored as JSON, so their serde form is the stored format: give a new field a
+//! default, and rename or retype one only with a migration. Only [`Input`], [`Schedule`] and the
+//! callback of a [`Delivery`] hold text, and the store encrypts those.
+
+mod delivery;
+mod link;
+mod receipt;
+mod run;
+mod schedule;
+mod session;
+mod thread;
+
+pub use self::delivery::*;
+pub use self::link::*;
+pub use self::receipt::*;
+pub use self::run::*;
+pub use self::schedule::*;
+pub use self::session::*;
+pub use self::thread::*;
+
+/// A tenant. Every row and every call belongs to one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InstanceId(pub i64);

@@ -1,0 +1,95 @@
+//! A comment was edited or deleted. That wakes nobody, and changes only runs that still wait.
+
+use std::sync::Arc;
+
+use agenthub_protocol::event::{Accepted, EventType, Wake};
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::owner::RunState;
+use agenthub_protocol::problem::Problem;
+
+use super::accept::Incoming;
+use super::notice::Notice;
+use super::start::MAX_RUN_BYTES;
+use super::{Pass, about_run};
+use crate::record::{Input, Receipt, ReceiptKey, Run, Seen};
+
+impl Pass<'_> {
+    pub(super) fn amend_comment(&mut self, incoming: &Incoming) -> Result<Vec<Wake>, Problem> {
+        let is_deletion = incoming.event.kind == EventType::CommentDeleted;
+        let id =
+            incoming.event.input.message.id.as_ref().ok_or_else(|| Problem::invalid("id", "is missing"))?;
+        let key = ReceiptKey::in_thread(&incoming.thread(), EventType::Comment, id);
+        let woken: Vec<_> = match self.rows.receipts.get(&key) {
+            Some(Receipt { of: Seen::Event(first), .. }) => {
+                first.wakes.iter().filter_map(|it| it.run.clone()).collect()
+            }
+            _ if is_deletion => {
+                // The deletion overtook the comment, which will now count as a duplicate and wake nobody.
+                let nothing = Accepted { event: incoming.id.clone(), duplicate: false, wakes: Vec::new() };
+                self.rows.receipts.put(key, Receipt { at: self.now, of: Seen::Event(nothing) });
+                Vec::new()
+            }
+            _ => Vec::new(),
+        };
+        let mut changed_any = false;
+        for id in woken {
+            let Some(mut run) = self.rows.runs.get(&id).filter(|run| run.state == RunState::Queued).cloned()
+            else {
+                continue;
+            };
+            let changed =
+                if is_deletion { self.withdraw(&mut run, incoming) } else { self.reword(&mut run, incoming) };
+            if changed.is_some() {
+                self.save_run(run);
+                changed_any = true;
+            }
+        }
+        if !changed_any {
+            self.ignore(incoming, if is_deletion { "deletion" } else { "edit" });
+        }
+        Ok(Vec::new())
+    }
+
+    fn withdraw(&mut self, run: &mut Run, incoming: &Incoming) -> Option<()> {
+        let mut inputs = self.inputs_of(run);
+        inputs.remove(inputs.iter().position(|it| it.message.id == incoming.event.input.message.id)?);
+        // The other comments may have brought it along as context.
+        let deleted = &incoming.event.input.message.id;
+        for input in &mut inputs {
+            let input = Arc::make_mut(input);
+            input.context.retain(|comment| comment.id != *deleted);
+            input.history.clear();
+        }
+        run.wakers.retain(|waker| inputs.iter().any(|input| waker.is(&input.message.author)));
+        run.in_reply_to = inputs.last().and_then(|input| input.message.id.clone());
+        self.replace_inputs(run, inputs);
+        self.record_amendment("comment.withdrawn", run, incoming);
+        if run.inputs == 0 {
+            self.stop(run, RunState::Cancelled, "comment_deleted", &Notice::CommentDeleted);
+            self.erase_text(run);
+        } else {
+            self.forget_history(run);
+        }
+        Some(())
+    }
+
+    /// Only its author's own edit counts: the words run with the author's authority.
+    fn reword(&mut self, run: &mut Run, incoming: &Incoming) -> Option<()> {
+        let (edit, mut inputs) = (&incoming.event.input.message, self.inputs_of(run));
+        let is_edited =
+            |it: &&mut Arc<Input>| (&it.message.id, &it.message.author.id) == (&edit.id, &edit.author.id);
+        let input = inputs.iter_mut().find(is_edited).filter(|_| run.cause.is_none())?;
+        let growth = edit.text.len().saturating_sub(input.message.text.len());
+        (run.input_bytes + growth <= MAX_RUN_BYTES && (growth == 0 || self.check_room(0, growth).is_ok()))
+            .then_some(())?;
+        *input = Arc::new(input.with_text(edit.text.clone()));
+        self.replace_inputs(run, inputs);
+        self.record_amendment("comment.reworded", run, incoming);
+        Some(())
+    }
+
+    fn record_amendment(&mut self, kind: &str, run: &Run, incoming: &Incoming) {
+        let Decision { run, agent, .. } = about_run(run);
+        self.record(kind, Decision { run, agent, ..incoming.about() });
+    }
+}

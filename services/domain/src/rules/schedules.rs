@@ -1,0 +1,268 @@
+//! Reminders and cron schedules. A firing and the move of its time commit together, under the
+//! instance's lock, so it happens once however many hubs saw that it was due.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agenthub_protocol::event::Author;
+use agenthub_protocol::frame::Cause;
+use agenthub_protocol::id::{EventId, RunId};
+use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::name::Name;
+use agenthub_protocol::owner::RunState;
+use agenthub_protocol::problem::{Code, Problem};
+use agenthub_protocol::schedule::ScheduleSpec;
+use agenthub_protocol::{Access, limits};
+
+use super::handoff::as_author;
+use super::notice::Notice;
+use super::outbox::Origin;
+use super::start::{Start, Whereabouts};
+use super::{Pass, about_place};
+use crate::command::Answer;
+use crate::credential::new_code;
+use crate::cron::Cron;
+use crate::record::{Chain, Firing, Input, Listed, Place, Run, Schedule, SessionKey, Waker};
+use crate::view;
+
+/// Half is kept for the owner, whom agents and commenters must not be able to crowd out.
+const MAX_PER_INSTANCE: usize = 1000;
+const MAX_PER_THREAD: usize = 10;
+/// An agent that keeps reminding itself stops here, until a person speaks again.
+const MAX_REMINDERS_PER_CHAIN: u32 = 50;
+const POSTPONED_BY: Duration = Duration::from_mins(5);
+
+impl Pass<'_> {
+    /// Every schedule of the instance, as this pass has left them.
+    pub(super) fn timetable(&self) -> Vec<Listed> {
+        let stored = self.rows.timetable.get(&()).into_iter().flatten();
+        let stored = stored.filter(|listed| !self.rows.schedules.is_changed(&listed.name)).cloned();
+        let changed = self.rows.schedules.changes().filter_map(|(_, schedule)| schedule).map(|it| Listed {
+            name: it.name.clone(),
+            thread: it.place.thread_key(),
+            agent: it.place.agent.clone(),
+        });
+        let mut all: Vec<_> = stored.chain(changed).collect();
+        all.sort_by(|a, b| a.name.cmp(&b.name));
+        all
+    }
+
+    /// An agent's schedules in a thread, as far as somebody with this access may reach them.
+    pub(super) fn schedules_in(&self, place: &Place, access: Access) -> Vec<Schedule> {
+        let here = self
+            .timetable()
+            .into_iter()
+            .filter(|it| it.thread == place.thread_key() && it.agent == place.agent);
+        here.filter_map(|it| self.rows.schedules.get(&it.name))
+            .filter(|it| it.access <= access)
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn put_schedule(&mut self, name: &Name, spec: &ScheduleSpec) -> Result<Answer, Problem> {
+        let catalog = self.catalog.clone();
+        let missing = |field: &str| Problem::invalid(field, format_args!("there is no such {field}"));
+        let platform = catalog.platforms().get(&spec.platform).ok_or_else(|| missing("platform"))?;
+        let agent = catalog.agents().get(&spec.agent).ok_or_else(|| missing("agent"))?;
+        let place = Place::new(platform, agent, &spec.thread);
+        let id = "agenthub:owner".parse().map_err(|_| Problem::unavailable())?;
+        let owner = Author { id, name: Some("owner".to_owned()), role: Some("owner".to_owned()), bot: false };
+        let access = self.access_now(&place, &owner).min(spec.max_access.unwrap_or(Access::Write));
+        if access == Access::None {
+            return Err(Problem::invalid("agent", "the role `owner` may not wake it on this platform"));
+        }
+        let is_new = self.rows.schedules.get(name).is_none();
+        if is_new && self.timetable().len() >= MAX_PER_INSTANCE {
+            return Err(Problem::new(
+                Code::Conflict,
+                format_args!("an instance may have {MAX_PER_INSTANCE} schedules"),
+            ));
+        }
+        let whereabouts =
+            Whereabouts { place: &place, channel: spec.channel.as_ref(), user: &owner.id, is_direct: false };
+        let cron = Cron {
+            expression: spec.cron.clone(),
+            time_zone: spec.time_zone.clone().unwrap_or("UTC".to_owned()),
+        };
+        let schedule = Schedule {
+            name: name.clone(),
+            scope: self.session_key(agent, &whereabouts, access).scope,
+            place,
+            channel: spec.channel.clone(),
+            agent_id: agent.id,
+            access,
+            wakers: vec![Waker { author: owner, demoted: false }],
+            text: spec.text.clone(),
+            due_at: cron.next_after(self.now)?,
+            firing: Firing::Repeated { cron, last_run: None },
+        };
+        let answer = Answer::Schedule(Box::new(view::schedule(&schedule)));
+        self.save_schedule(schedule)?;
+        Ok(if is_new { Answer::Created(Box::new(answer)) } else { answer })
+    }
+
+    pub(super) fn set_reminder(&mut self, run: &Run, in_secs: u32, text: &str) -> Result<Schedule, Problem> {
+        let mut spent = self.spent(&run.place, &run.chain);
+        if spent.reminders >= MAX_REMINDERS_PER_CHAIN {
+            let why = format!(
+                "{MAX_REMINDERS_PER_CHAIN} reminders have followed from one request, which is the limit"
+            );
+            return Err(Problem::new(Code::Conflict, why));
+        }
+        let schedule = Schedule {
+            name: self.name_in_thread("reminder", &run.place)?,
+            place: run.place.clone(),
+            channel: run.channel.clone(),
+            agent_id: run.agent_id,
+            scope: run.scope.clone(),
+            access: run.access,
+            wakers: run.wakers.clone(),
+            text: text.to_owned(),
+            due_at: self.now.plus_secs(in_secs),
+            firing: Firing::Once {
+                session: run.session.clone(),
+                chain: run.chain.clone(),
+                granted: run.granted(),
+            },
+        };
+        self.save_schedule(schedule.clone())?;
+        spent.reminders += 1;
+        self.save_spent(&run.place, &run.chain, spent);
+        Ok(schedule)
+    }
+
+    /// A name for a schedule that is made in a thread, if there is room for one.
+    pub(super) fn name_in_thread(&mut self, kind: &str, place: &Place) -> Result<Name, Problem> {
+        let timetable = self.timetable();
+        let here = timetable.iter().filter(|listed| listed.thread == place.thread_key()).count();
+        if here >= MAX_PER_THREAD || timetable.len() >= MAX_PER_INSTANCE / 2 {
+            let why = format!(
+                "a thread may have {MAX_PER_THREAD} reminders and schedules, and all threads {}",
+                MAX_PER_INSTANCE / 2
+            );
+            return Err(Problem::new(Code::Conflict, why));
+        }
+        format!("{kind}-{}", new_code(&mut self.rng, 8)).parse().map_err(|_| Problem::unavailable())
+    }
+
+    pub(super) fn save_schedule(&mut self, schedule: Schedule) -> Result<(), Problem> {
+        if schedule.text.len() > limits::SCHEDULE_TEXT {
+            return Err(Problem::too_large("text", limits::SCHEDULE_TEXT));
+        } else if schedule.text.trim().is_empty() {
+            return Err(Problem::invalid("text", "is empty"));
+        }
+        self.check_room(0, schedule.text.len())?;
+        let before = self.rows.schedules.get(&schedule.name).map_or(0, |it| it.text.len());
+        self.out.tally.text_bytes += schedule.text.len() as i64 - before as i64;
+        let author = schedule.wakers.first().map(|waker| waker.author.clone());
+        self.record("schedule.saved", Decision { author, ..about_schedule(&schedule, None) });
+        self.rows.schedules.put(schedule.name.clone(), schedule);
+        Ok(())
+    }
+
+    pub(super) fn delete_schedule(&mut self, name: &Name, reason: &str) -> Option<()> {
+        let schedule = self.rows.schedules.get(name)?;
+        self.out.tally.text_bytes -= schedule.text.len() as i64;
+        self.record("schedule.deleted", about_schedule(schedule, Some(reason)));
+        self.rows.schedules.delete(name.clone());
+        Some(())
+    }
+
+    pub(super) fn delete_schedules(&mut self, reason: &str, which: impl Fn(&Listed) -> bool) {
+        for listed in self.timetable().into_iter().filter(which) {
+            self.delete_schedule(&listed.name, reason);
+        }
+    }
+
+    pub(super) fn fire(&mut self, name: &Name) -> Option<()> {
+        let mut schedule = self.rows.schedules.get(name).filter(|it| it.due_at <= self.now)?.clone();
+        let fired = self.start_scheduled(&schedule);
+        let (kind, about) = match &fired {
+            Ok(run) => {
+                ("schedule.fired", Decision { run: Some(run.clone()), ..about_schedule(&schedule, None) })
+            }
+            Err(reason) => ("schedule.skipped", about_schedule(&schedule, Some(reason))),
+        };
+        self.record(kind, about);
+        schedule.due_at = match (&mut schedule.firing, fired) {
+            (_, Err("not_allowed")) => {
+                let origin = Origin::of_nothing(&schedule.place);
+                self.post_notice(origin, &Notice::ScheduleEnded(name), None);
+                return self.delete_schedule(name, "not_allowed");
+            }
+            (Firing::Once { .. }, Ok(_)) => return self.delete_schedule(name, "fired"),
+            (Firing::Once { .. }, Err(_)) => self.now + POSTPONED_BY,
+            // From now, so that the firings missed in an outage become one.
+            (Firing::Repeated { cron, last_run }, fired) => {
+                *last_run = fired.ok().or(last_run.take());
+                let Ok(next) = cron.next_after(self.now) else {
+                    return self.delete_schedule(name, "never_fires");
+                };
+                next
+            }
+        };
+        self.rows.schedules.put(name.clone(), schedule);
+        Some(())
+    }
+
+    fn start_scheduled(&mut self, schedule: &Schedule) -> Result<RunId, &'static str> {
+        let Schedule { place, wakers, scope, access, .. } = schedule;
+        let may_wake = |waker: &&Waker| !waker.demoted && self.access_now(place, &waker.author) >= *access;
+        let waker = wakers.iter().find(may_wake).ok_or("not_allowed")?;
+        self.is_active().then_some(()).ok_or("suspended")?;
+        let key = SessionKey {
+            platform: place.platform,
+            scope: scope.clone(),
+            agent: place.agent.clone(),
+            access: *access,
+        };
+        let (author, cause, conversation, chain, ceiling) = match &schedule.firing {
+            Firing::Once { session, chain, granted } => (
+                as_author(&place.agent),
+                Cause::Reminder,
+                self.surviving(&key, session),
+                chain.clone(),
+                *granted,
+            ),
+            Firing::Repeated { last_run, .. } => {
+                let last_run = last_run.as_ref().and_then(|id| self.rows.runs.get(id));
+                // A laptop that was closed for a week finds one run waiting, not hundreds.
+                if last_run.is_some_and(|run| run.state == RunState::Queued) {
+                    return Err("last_run_still_waits");
+                }
+                let chain = Chain { correlation: EventId::from_suffix(self.new_id()), hop: 0 };
+                (waker.author.clone(), Cause::Schedule, None, chain, *access)
+            }
+        };
+        let input = Input::saying(author, schedule.text.clone());
+        let bytes = input.bytes();
+        self.check_room(1, bytes).map_err(|_| "plan_limit")?;
+        self.spend_wake(Origin::of_nothing(place))?;
+
+        let mut run = self.new_run(Start {
+            place: place.clone(),
+            agent_id: schedule.agent_id,
+            key,
+            conversation,
+            channel: schedule.channel.clone(),
+            cause: Some(cause),
+            chain,
+            trace: None,
+        });
+        (run.wakers, run.ceiling) = (wakers.clone(), Some(ceiling).filter(|ceiling| ceiling < access));
+        self.add_inputs(&mut run, [Arc::new(input)], bytes);
+        self.launch(&mut run);
+        let id = run.id.clone();
+        self.save_run(run);
+        Ok(id)
+    }
+}
+
+fn about_schedule(schedule: &Schedule, reason: Option<&str>) -> Decision {
+    Decision {
+        schedule: Some(schedule.name.clone()),
+        access: Some(schedule.access),
+        reason: reason.map(str::to_owned),
+        ..about_place(&schedule.place)
+    }
+}
