@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use agenthub_protocol::name::Name;
 
-use crate::{AgentConfig, Error, approvals, drivers};
+use crate::{AgentConfig, Error, approvals, commands, drivers};
 
 const LONGEST_SECS: u32 = 24 * 3600;
 
+#[derive(Clone)]
 pub struct Agent {
     pub config: AgentConfig,
     /// Absolute, because the agent starts in a worktree.
@@ -50,6 +51,7 @@ pub fn check(config: AgentConfig) -> Result<Agent, String> {
         ));
     }
     drivers::check_settings(&config)?;
+    commands::check_settings(&config)?;
     let (name, args) = match (config.command.as_deref(), drivers::default_program(&config)) {
         (Some([name, args @ ..]), _) => (name.as_str(), args.to_vec()),
         (None, Some(program)) => (program, Vec::new()),

@@ -9,7 +9,7 @@ use agenthub_protocol::name::Name;
 use agenthub_protocol::question::Question;
 use serde::{Deserialize, Serialize};
 
-use crate::{InstanceConfig, Preset, SandboxConfig};
+use crate::{InstanceConfig, Preset, SandboxConfig, WorkspaceConfig};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,10 +46,19 @@ pub struct AgentConfig {
     pub preset: Option<Preset>,
     /// In the CLI's own spelling. The default is the CLI's.
     pub model: Option<String>,
+    /// Other models, which a thread can choose with `/model`.
+    #[serde(default)]
+    pub models: Vec<String>,
+    /// The program's own slash commands that a thread may give it.
+    #[serde(default)]
+    pub commands: Vec<Name>,
     /// The program and its first arguments. The default comes from the driver or the preset.
     pub command: Option<Vec<String>>,
     /// A git checkout, a directory in one, or a plain folder.
     pub workspace: PathBuf,
+    /// Others, which a thread can choose with `/dir`.
+    #[serde(default)]
+    pub workspaces: BTreeMap<Name, WorkspaceConfig>,
     /// Ignored files and folders that a new worktree gets from the workspace, such as `.env`.
     #[serde(default)]
     pub copy: Vec<PathBuf>,
@@ -146,6 +155,7 @@ impl Config {
         let of_instances = self.instances.values_mut().map(|instance| &mut instance.agents);
         for agent in self.agents.iter_mut().chain(of_instances).flat_map(BTreeMap::values_mut) {
             agent.workspace = resolve(&agent.workspace);
+            agent.workspaces.values_mut().for_each(|other| other.path = resolve(&other.path));
             agent.sandbox.resolve_paths(resolve);
             if let Some(program) = agent.command.iter_mut().flatten().next()
                 && program.contains('/')
@@ -157,11 +167,18 @@ impl Config {
 }
 
 impl AgentConfig {
+    pub(crate) fn all_workspaces(&self) -> impl Iterator<Item = PathBuf> {
+        [&self.workspace].into_iter().chain(self.workspaces.values().map(|other| &other.path)).cloned()
+    }
+
     pub fn new(driver: Driver, workspace: impl Into<PathBuf>) -> Self {
         Self {
             driver,
             preset: None,
             model: None,
+            models: Vec::new(),
+            commands: Vec::new(),
+            workspaces: BTreeMap::new(),
             command: None,
             workspace: workspace.into(),
             copy: Vec::new(),

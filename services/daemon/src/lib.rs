@@ -7,6 +7,7 @@
 //! journal    results on disk until the hub acknowledges them
 //! status     the link and the runs, for `agenthub daemon status`
 //! runner     one attempt, from assignment to result
+//! commands   `/history`, `/search`, `/model`, `/dir` and `/delete`
 //! workspace  the session's worktree and branch
 //! prompt     what the agent is told
 //! drivers    how each kind of agent is spoken to
@@ -21,6 +22,7 @@
 
 mod agent;
 mod approvals;
+mod commands;
 mod config;
 mod control;
 mod drivers;
@@ -57,6 +59,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info_span, warn};
 
 use crate::agent::Agent;
+pub use crate::commands::WorkspaceConfig;
 pub use crate::config::{AgentConfig, Config, Driver};
 pub use crate::drivers::{AgentCheck, Preset, check_agent};
 use crate::environment::Environment;
@@ -115,7 +118,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     let all = config.instances()?;
     let inherited = inherited_variables(&all);
     // A sandbox hides what belongs to the other instances too.
-    let workspaces = all.iter().flat_map(|it| it.agents.values()).map(|agent| agent.workspace.clone());
+    let workspaces = all.iter().flat_map(|it| it.agents.values()).flat_map(AgentConfig::all_workspaces);
     let private: Vec<_> = workspaces.chain(config.file.clone()).chain([config.state_root()?]).collect();
     let variables = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
@@ -136,7 +139,10 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
         let link = Link {
             hub: hub.clone(),
             token,
-            agents: agents.keys().cloned().collect(),
+            agents: agents
+                .iter()
+                .map(|(name, agent)| (name.clone(), commands::abilities(&agent.config)))
+                .collect(),
             slots: config.slots,
             timing,
             board: board.clone(),

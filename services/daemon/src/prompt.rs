@@ -8,9 +8,10 @@ use std::fmt::{self, Display, Formatter};
 
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::event::Comment;
-use agenthub_protocol::frame::Assignment;
+use agenthub_protocol::frame::{Assignment, Cause};
 use serde_json::{Value, json};
 
+use crate::commands;
 use crate::workspace::{Checkout, Content};
 
 #[derive(Clone)]
@@ -79,6 +80,35 @@ impl<'a> Prompt<'a> {
         Ok(())
     }
 
+    fn colleagues(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.assignment.handoff_to.iter().map(|name| format!("@{name}")).collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        writeln!(
+            f,
+            "These agents take work from you: {}. Mentioning one in a reply starts it, as the `handoff` tool does, \
+             so write its name without the @ unless you mean that. It knows only what the thread and your handoff say.",
+            names.join(", ")
+        )
+    }
+
+    fn cause(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let first = match &self.assignment.cause {
+            Some(Cause::Handoff { from }) => {
+                format!("comes from the agent `{from}`, which has handed this work to you")
+            }
+            Some(Cause::Reminder) => "is the reminder that you set yourself".to_owned(),
+            Some(Cause::Schedule) => "was scheduled, and comes by the clock".to_owned(),
+            Some(Cause::Verdict { suggestion, accepted }) => format!(
+                "comes from the person who has {} your suggestion {suggestion}, and may be empty",
+                if *accepted { "accepted" } else { "rejected" }
+            ),
+            _ => return Ok(()),
+        };
+        writeln!(f, "\nThe first message below {first}.")
+    }
+
     fn circumstances(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let interrupted = "An earlier attempt at this request was interrupted. What it changed is already in \
              the worktree, and what it posted is already in the thread. Check what is done, do not repeat it, \
@@ -91,6 +121,10 @@ impl<'a> Prompt<'a> {
             (self.assignment.attempt > 1, interrupted),
             (matches!(self.checkout.content, Content::Branch { restarted: true, .. }), branch_deleted),
             (self.history_lost, history_lost),
+            (
+                self.assignment.material_incomplete,
+                "The thread may have more new comments than you are shown.",
+            ),
         ];
         notes.iter().filter(|(applies, _)| *applies).try_for_each(|(_, note)| writeln!(f, "\n{note}"))
     }
@@ -117,7 +151,12 @@ impl<'a> Prompt<'a> {
 
 impl Display for Prompt<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(Cause::AgentCommand { name }) = &self.assignment.cause {
+            return f.write_str(format!("/{name} {}", commands::arguments(self.assignment)).trim_end());
+        }
         self.instructions(f)?;
+        self.colleagues(f)?;
+        self.cause(f)?;
         self.circumstances(f)?;
         self.project_instructions(f)?;
         writeln!(

@@ -162,9 +162,10 @@ async fn act(State(relay): State<Arc<Relay>>, headers: HeaderMap, body: Bytes) -
         None => uuid::Uuid::new_v4().to_string(),
     };
     let accepted = relay.control.client().try_act(&action, &key).await?;
-    relay
-        .has_replied
-        .fetch_or(!matches!(action, Action::Status { .. } | Action::Activity { .. }), Ordering::Relaxed);
+    relay.has_replied.fetch_or(
+        !matches!(action, Action::Status { .. } | Action::Activity { .. } | Action::Link { .. }),
+        Ordering::Relaxed,
+    );
     Ok((StatusCode::ACCEPTED, Json(accepted)).into_response())
 }
 

@@ -5,7 +5,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agenthub_protocol::frame::{Assignment, Finish, Outcome};
+use agenthub_protocol::frame::{Assignment, Cause, Finish, Outcome};
+use agenthub_protocol::id::SessionId;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::{Access, limits};
 use agenthub_sdk::Hub;
@@ -18,6 +19,7 @@ use tracing::{error, info, warn};
 
 use crate::agent::Agent;
 use crate::approvals::Approvals;
+use crate::commands::{self, Notes};
 use crate::control::Control;
 use crate::drivers::{self, Turn};
 use crate::environment::Environment;
@@ -29,6 +31,7 @@ use crate::redact::Redactor;
 use crate::relay::Relay;
 use crate::sandbox::{self, Permit, Sandbox};
 use crate::state::State;
+use crate::text;
 
 use crate::workspace::{self, Push, Workspace};
 
@@ -87,12 +90,37 @@ impl Runner {
         finish: &mut Finish,
     ) -> Result<Option<String>, Halt> {
         let (agent, assignment) = self.admit(assignment)?;
+        let mut assignment = control.unless_stopped(with_text(assignment, control)).await??;
+        if let Some(Cause::Command { name }) = &assignment.cause {
+            let answer = commands::answer(name, &assignment, agent, &self.state, &self.environment).await?;
+            return Ok(text::fit(&self.redactor.text(&answer), limits::REPLY_TEXT));
+        }
+        let notes = Notes::of(&assignment, &self.state)?;
+        let (agent, session) = notes.apply(agent, &assignment)?;
+        // The hub's handle may be of another workspace, and then is no sign that a history was lost.
+        assignment.session.resume.take_if(|_| notes.has_choices());
+        let assignment = Arc::new(assignment);
+        let answer = self.run_agent(&agent, &session, assignment.clone(), control, finish).await?;
+        if let Err(error) = notes.remember(&assignment, answer.as_deref()) {
+            warn!(%error, "cannot keep this exchange for `/history`");
+        }
+        Ok(answer)
+    }
+
+    async fn run_agent(
+        &self,
+        agent: &Agent,
+        session: &SessionId,
+        assignment: Arc<Assignment>,
+        control: &Control,
+        finish: &mut Finish,
+    ) -> Result<Option<String>, Halt> {
         let access = assignment.access;
+        drivers::check_command(&agent.config, &assignment)?;
         let permit = control.unless_stopped(self.sandbox.admit(agent, access)).await??;
-        let assignment = Arc::new(control.unless_stopped(with_text(assignment, control)).await??);
         let _slot = control.unless_stopped(self.slots.acquire()).await?;
         let session = control
-            .unless_stopped(self.state.lock_session(&assignment.session.id, access))
+            .unless_stopped(self.state.lock_session(session, access))
             .await?
             .map_err(|error| Halt::local("workspace", "lock the session's worktree", &error))?;
         drivers::put_back(&session)?;
@@ -201,8 +229,18 @@ async fn with_text(assignment: Assignment, control: &Control) -> Result<Assignme
     loop {
         let token = control.token.borrow().clone();
         match control.client().fetch().await {
-            Ok(Assignment { messages, material, title, url, .. }) => {
-                return Ok(Assignment { messages, material, title, url, more: false, ..assignment });
+            // The rest stays as it was admitted.
+            Ok(Assignment { messages, material, title, url, custom_actions, handoff_to, .. }) => {
+                return Ok(Assignment {
+                    messages,
+                    material,
+                    title,
+                    url,
+                    custom_actions,
+                    handoff_to,
+                    more: false,
+                    ..assignment
+                });
             }
             Err(error) => {
                 // The pause also lets a `cancel` or a newer token arrive, which explains a refusal.

@@ -155,6 +155,19 @@ impl State {
         Ok(list(&self.root.join("sessions"))?.into_iter().filter_map(place).collect())
     }
 
+    /// The session's folder, which counts as used, without waiting for whoever works in it.
+    pub fn touch_session(&self, id: &SessionId, access: Access) -> io::Result<PathBuf> {
+        let dir = self.place(id, access).dir;
+        create_private_dir(&dir)?;
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(dir.join(LOCK))?
+            .set_modified(SystemTime::now())?;
+        Ok(dir)
+    }
+
     /// This counts as a use of the session.
     pub async fn lock_session(&self, id: &SessionId, access: Access) -> io::Result<Session> {
         let place = self.place(id, access);

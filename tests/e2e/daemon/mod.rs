@@ -9,4 +9,5 @@ mod lifecycle;
 pub mod model;
 mod relay;
 mod sandbox;
+mod threads;
 mod workspace;

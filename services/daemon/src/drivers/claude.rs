@@ -86,7 +86,9 @@ impl Dialogue for Claude {
         let transcript = wire.transcript;
         // Without `client_composed`, `@path` in a comment would put that file into the model's request.
         let message = json!({"role": "user", "content": transcript.prompt});
-        wire.outbox.send(json!({"type": "user", "message": message, "client_composed": true}));
+        wire.outbox.send(
+            json!({"type": "user", "message": message, "client_composed": !transcript.turn.is_command()}),
+        );
         loop {
             let event = wire.next().await?;
             match (text(&event["type"]), text(&event["subtype"])) {

@@ -69,8 +69,9 @@ async fn conclude(
     ending: Ending,
     answer: String,
 ) -> Result<String, Halt> {
-    let owes_answer =
-        prompt::declares(turn.assignment, ActionType::Reply) && !turn.launcher.relay.has_replied();
+    let owes_answer = prompt::declares(turn.assignment, ActionType::Reply)
+        && !turn.launcher.relay.has_replied()
+        && !turn.is_command();
     let is_mute = owes_answer && answer.trim().is_empty();
     if let Some(trouble) = ending.trouble.or(is_mute.then(|| Cause::NoOutput.saying(""))) {
         return Err(fail(turn, record, trouble, Some(ending.exit)).await);

@@ -23,7 +23,7 @@ mod trouble;
 mod wire;
 
 use agenthub_protocol::action::ActivityKind;
-use agenthub_protocol::frame::{Assignment, Finish};
+use agenthub_protocol::frame::{Assignment, Cause, Finish};
 
 pub use self::acp::{Preset, put_back};
 pub use self::check::{AgentCheck, check_agent, check_settings, default_program};
@@ -31,7 +31,7 @@ use crate::approvals::{Approvals, Request};
 use crate::error::Halt;
 use crate::process::Launcher;
 use crate::prompt::Prompt;
-use crate::{AgentConfig, Driver};
+use crate::{AgentConfig, Driver, commands};
 
 /// The name of the MCP server with the thread's tools, and of its program, which is first on `PATH`.
 const TOOL_SERVER: &str = "agenthub";
@@ -54,7 +54,28 @@ pub async fn drive(turn: &Turn<'_>, finish: &mut Finish) -> Result<String, Halt>
     }
 }
 
+/// The hub has the owner's list of the program's own commands, but she has the last word.
+pub fn check_command(config: &AgentConfig, run: &Assignment) -> Result<(), Halt> {
+    match &run.cause {
+        Some(Cause::AgentCommand { name }) if !config.commands.contains(name) => {
+            Err(Halt::failed("unknown_command", "The daemon's config does not list that command."))
+        }
+        // It would put the file that follows into the model's request, unasked.
+        Some(Cause::AgentCommand { .. })
+            if config.driver == Driver::Claude && commands::arguments(run).contains('@') =>
+        {
+            Err(Halt::failed("unknown_command", "A command for Claude Code may not contain `@`."))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Turn<'_> {
+    /// Whether the prompt is one of the program's own commands, and nothing else.
+    fn is_command(&self) -> bool {
+        matches!(self.assignment.cause, Some(Cause::AgentCommand { .. }))
+    }
+
     fn config(&self) -> &AgentConfig {
         &self.launcher.agent.config
     }

@@ -4,13 +4,14 @@
 mod tests;
 mod waking;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use agenthub_protocol::VERSION;
 use agenthub_protocol::credential::Token;
-use agenthub_protocol::frame::{DaemonFrame, Hello, HubFrame, close};
+use agenthub_protocol::frame::{Abilities, DaemonFrame, Hello, HubFrame, close};
 use agenthub_protocol::name::Name;
 use agenthub_sdk::{DaemonSocket, Error as SdkError, Hub, Incoming};
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -59,7 +60,7 @@ impl Default for Timing {
 pub struct Link {
     pub hub: Hub,
     pub token: Token,
-    pub agents: Vec<Name>,
+    pub agents: BTreeMap<Name, Abilities>,
     pub slots: u32,
     pub timing: Timing,
     pub board: Arc<Board>,
@@ -134,13 +135,13 @@ impl Link {
     async fn connect(&self, runs: &mut Runs) -> Result<DaemonSocket, Lost> {
         let handshake = async {
             let mut socket = DaemonSocket::connect(&self.hub, &self.token).await?;
-            let agents = self.agents.clone();
+            let agents = self.agents.keys().cloned().collect();
             let hello = Hello {
                 protocol: VERSION,
                 agents,
                 slots: self.slots,
                 running: runs.held(),
-                abilities: [].into(),
+                abilities: self.agents.clone(),
             };
             socket.send(&DaemonFrame::Hello(hello)).await?;
             loop {
@@ -157,7 +158,7 @@ impl Link {
         let (socket, served) = timeout(self.timing.connect, handshake).await??;
         self.board.set_link(LinkState::Connected);
         info!(url = self.hub.url(), "connected to the hub");
-        for agent in self.agents.iter().filter(|agent| !served.contains(agent)) {
+        for agent in self.agents.keys().filter(|agent| !served.contains(agent)) {
             warn!(%agent, "the hub does not list this agent for this daemon; add it there to get its runs");
         }
         Ok(socket)

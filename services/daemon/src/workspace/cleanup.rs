@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use agenthub_protocol::Access;
+use agenthub_protocol::id::SessionId;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
@@ -83,7 +84,7 @@ impl Cleanup {
         let mut total: u64 = sessions.iter().map(|(_, sizes)| sizes.worktree + sizes.folder).sum();
         for (place, sizes) in &sessions {
             let is_due = total > cap || is_older(sizes, self.worktree_days.min(self.session_days));
-            if is_due && remove_worktree(state, environment, place, sizes).await {
+            if is_due && remove_worktree(state, environment, place, sizes.last_used).await {
                 total -= sizes.worktree;
                 removed += 1;
             }
@@ -119,12 +120,34 @@ impl Cleanup {
     }
 }
 
+/// Erases these sessions now. A worktree that may hold uncommitted work is set aside instead.
+pub async fn erase(
+    state: &State,
+    environment: &Environment,
+    which: impl Fn(&SessionId) -> bool,
+) -> io::Result<()> {
+    for place in state.sessions()?.into_iter().filter(|place| which(&place.id)) {
+        remove_worktree(state, environment, &place, place.last_used()?).await;
+        let session = state.lock_session(&place.id, place.access).await?;
+        if place.worktree.exists() {
+            warn!(kept = ?state.shared.keep(&place.worktree)?, "a deleted session's worktree may hold work");
+        }
+        files::blocking(&session.lock, move |abandoned| remove_tree(&place.dir, abandoned)).await?;
+    }
+    Ok(())
+}
+
 /// Returns whether it did. It does not while the session is in use or the worktree may hold work.
-async fn remove_worktree(state: &State, environment: &Environment, place: &Place, sizes: &Sizes) -> bool {
+async fn remove_worktree(
+    state: &State,
+    environment: &Environment,
+    place: &Place,
+    last_used: SystemTime,
+) -> bool {
     if !place.worktree.exists() {
         return false;
     }
-    let Some(lock) = place.lock_if_unused_since(sizes.last_used).await else { return false };
+    let Some(lock) = place.lock_if_unused_since(last_used).await else { return false };
     let session = state.session(place.clone(), lock);
     let workspace = Workspace::new(&session, environment);
     let remove = async {

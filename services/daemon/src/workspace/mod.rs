@@ -41,7 +41,7 @@ use agenthub_protocol::callback::Evidence;
 use agenthub_protocol::frame::Assignment;
 use tracing::{info, warn};
 
-pub use self::cleanup::Cleanup;
+pub use self::cleanup::{Cleanup, erase};
 use self::error::Error;
 use self::git::GitError;
 use self::instructions::Instructions;

@@ -55,7 +55,7 @@ pub async fn converse(transcript: &Transcript<'_>) -> Result<Ending, Halt> {
         let mut prompt = transcript.prompt.clone();
         let hidden =
             aside::set_aside(session, turn.launcher.dir, preset.own_files()).map_err(cannot_prepare)?;
-        if !hidden.is_empty() && !preset.reads_own_files_once() {
+        if !hidden.is_empty() && !turn.is_command() && !preset.reads_own_files_once() {
             let names = hidden.join(", ");
             prompt += &format!("\nThese are set aside until you finish, so ignore their absence: {names}\n");
         }
