@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use agenthub_protocol::callback::{Callback, CallbackBody};
+use agenthub_protocol::event::WakeOutcome;
 use agenthub_protocol::name::Name;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -67,8 +68,10 @@ fn status(thread: &Thread) -> Option<&str> {
 
 /// The agents at work in a thread, each with its latest activity, if any.
 fn progress<'a>(board: &'a Board, number: Number, thread: &'a Thread) -> BTreeMap<&'a Name, Option<&'a str>> {
-    let unanswered =
-        thread.wakes().filter(|wake| wake.run.as_ref().is_some_and(|run| !thread.has_answer_to(run)));
+    let unanswered = thread.wakes().filter(|wake| {
+        wake.outcome != WakeOutcome::Command
+            && wake.run.as_ref().is_some_and(|run| !thread.has_answer_to(run))
+    });
     let mut working: BTreeMap<_, _> = unanswered.map(|wake| (&wake.agent, None)).collect();
     for ((_, agent), activity) in board.activities.iter().filter(|((thread, _), _)| *thread == number) {
         if working.contains_key(agent) || shows_further_work(activity, thread) {
