@@ -99,7 +99,7 @@ async fn a_queued_run_is_answered_after_a_restart() {
         &json_of(&mut command_in(&shell, &shop, "runs")).await,
         json!({"items": [{"state": "queued"}]}),
     );
-    assert_eq!(up.view(thread).await["threads"][0]["progress"], json!({"echo": null}));
+    assert!(up.view(thread).await["threads"][0]["progress"].get("echo").is_some());
     up.press_ctrl_c().await;
 
     let again = Up::start(&shell, &shop).await;

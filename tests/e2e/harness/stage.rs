@@ -9,7 +9,7 @@ use super::hub::{Backend, Hub};
 use super::instance::Instance;
 use super::platform::{Platform, comment_by, mention};
 
-/// A hub with the private platform `tracker`, which takes every callback type, and the connected
+/// A hub with the private platform `tracker`, which takes replies and statuses, and the connected
 /// daemon `laptop`, which serves `claude`.
 pub struct Stage<H = Hub> {
     /// A [`Hub`], or one [`Instance`] of a cluster.
@@ -27,8 +27,7 @@ impl Stage {
 
 impl<H: Borrow<Instance>> Stage<H> {
     pub async fn on(hub: H) -> Self {
-        let tracker =
-            hub.borrow().platform("tracker", json!({"actions": ["reply", "status", "activity"]})).await;
+        let tracker = hub.borrow().platform("tracker", json!({"actions": ["reply", "status"]})).await;
         let laptop = hub.borrow().daemon("laptop", &["claude"]).await;
         let link = laptop.connect().await;
         Self { hub, tracker, laptop, link }
@@ -71,6 +70,11 @@ impl<H: Borrow<Instance>> Stage<H> {
         self.laptop.agents = json!(agents);
         self.link = self.laptop.connect().await;
         self
+    }
+
+    /// Has the platform take activities too, of which the hub sends one for each run that it queues.
+    pub async fn show_activities(&self) {
+        self.tracker.change(json!({"actions": ["reply", "status", "activity"]})).await;
     }
 
     pub async fn put_agent(&self, name: &str, spec: Value) {

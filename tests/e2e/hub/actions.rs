@@ -107,14 +107,13 @@ async fn an_agent_in_a_loop_gets_429_and_can_still_finish() {
 
 async fn every_kind_of_activity_reaches_the_platform(backend: Backend) {
     let mut stage = Stage::new(backend).await;
+    stage.show_activities().await;
     let run = stage.start_run("t").await;
     for kind in ["thought", "action", "elicitation", "response", "error"] {
         stage.link.send(&activity(&run, kind, "cargo test")).await;
-        let callback = stage.tracker.callback(json!({"type": "activity", "kind": kind})).await;
-        assert_has(
-            &callback,
-            json!({"thread": "t", "agent": "claude", "run": run["run"], "text": "cargo test"}),
-        );
+        let callback =
+            stage.tracker.callback(json!({"type": "activity", "kind": kind, "text": "cargo test"})).await;
+        assert_has(&callback, json!({"thread": "t", "agent": "claude", "run": run["run"]}));
     }
     stage.hub.act(&run, json!({"type": "activity", "kind": "action", "text": "by token"})).await.expect(202);
     stage.tracker.callback(json!({"type": "activity", "text": "by token"})).await;
@@ -123,6 +122,7 @@ async fn every_kind_of_activity_reaches_the_platform(backend: Backend) {
 async fn an_activity_is_tried_once_and_holds_up_no_reply(backend: Backend) {
     let mut stage =
         Stage::on(Hub::builder(backend).config("courier.timeout_secs", "300").start().await).await;
+    stage.show_activities().await;
     let run = stage.start_run("t").await;
     stage.tracker.answer_status(500);
     stage.link.send(&activity(&run, "thought", "refused")).await;

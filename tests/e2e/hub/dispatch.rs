@@ -168,6 +168,7 @@ async fn a_finish_is_accepted_again_and_posted_once(backend: Backend) {
 async fn a_daemon_cannot_touch_the_runs_of_another(backend: Backend) {
     let mut stage = Stage::new(backend).await;
     let run = stage.start_run("t").await;
+    stage.show_activities().await;
     let mut other = stage.hub.daemon("other", &["claude"]).await.connect_holding(&[&run]).await;
     assert_has(&other.frame(json!({})).await, with(attempt_of(&run), json!({"type": "cancel"})));
     other

@@ -14,6 +14,7 @@ fn holds(place: &[u8], words: &str) -> bool {
 
 async fn nothing_private_is_stored_or_logged_in_clear(backend: Backend) {
     let mut stage = Stage::on(Hub::builder(backend).env("AGENTHUB_LOG", "trace").start().await).await;
+    stage.show_activities().await;
     let words = unique("private-words-");
     let talk = |thread: &str, kind: &str| {
         let context = json!([{"author": {"id": "eve"}, "text": format!("context {words}")}]);

@@ -165,6 +165,7 @@ async fn silence_denies(backend: Backend) {
 
 async fn the_next_mention_answers_a_question(backend: Backend) {
     let mut stage = Stage::new(backend).await;
+    stage.show_activities().await;
     let run = stage.start_run("t").await;
     let earlier = stage.tracker.wake(&comment("t", "@claude and the tax")).await;
     let question = json!({"kind": "question", "text": "Which currency?"});

@@ -27,6 +27,7 @@ fn handoff(to: &str) -> Value {
 
 async fn two_agents_that_always_answer_each_other_make_four_runs(backend: Backend) {
     let mut stage = pair(backend).await;
+    stage.tracker.change(json!({"agents": ["claude", "codex"], "actions": ["reply", "activity"]})).await;
     // The platform reports each reply back as a member's comment, which must add nothing.
     let sender = stage.tracker.sender().clone();
     stage.tracker.answer_with(move |callback| {

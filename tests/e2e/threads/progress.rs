@@ -19,6 +19,7 @@ fn activity(kind: &str) -> Value {
 
 async fn the_first_activity_needs_no_daemon_and_the_state_follows_the_last(backend: Backend) {
     let mut stage = Stage::new(backend).await;
+    stage.show_activities().await;
     stage.disconnect().await;
     let id = stage.tracker.wake(&mention("t")).await;
     stage.tracker.callback(json!({"type": "activity", "kind": "thought", "run": id})).await;
@@ -43,7 +44,7 @@ async fn the_first_activity_needs_no_daemon_and_the_state_follows_the_last(backe
 
 async fn a_placeholder_is_edited_into_the_answer(backend: Backend) {
     let mut stage = Stage::new(backend).await;
-    stage.tracker.change(json!({"progress": "placeholder"})).await;
+    stage.tracker.change(json!({"progress": "placeholder", "actions": ["reply", "activity"]})).await;
     stage.tracker.answer_with(async |callback| Json(json!({"id": format!("c-{}", text(&callback["id"]))})));
     let run = stage.start_run("t").await;
     let placeholder = stage.tracker.callback(json!({"notice": "placeholder"})).await["id"].clone();
@@ -70,7 +71,7 @@ async fn a_placeholder_is_edited_into_the_answer(backend: Backend) {
 
 async fn a_platform_can_have_final_replies_only(backend: Backend) {
     let mut stage = Stage::new(backend).await;
-    stage.tracker.change(json!({"progress": "final"})).await;
+    stage.tracker.change(json!({"progress": "final", "actions": ["reply", "status", "activity"]})).await;
     let run = stage.start_run("t").await;
     assert_eq!(run["actions"], json!(["reply", "status"]));
     assert_has(&stage.hub.act(&run, activity("action")).await.expect(202), json!({"delivery": null}));

@@ -159,6 +159,9 @@ async fn erasure_takes_the_key_first_and_leaves_name_and_usage(location: Locatio
         it.mention("t2").await;
         let link = "INSERT INTO links (instance, daemon, gateway, since, doc)";
         it.execute(&format!("{link} VALUES ({}, 1, 'g', {}, '')", it.id.0, NOW.0)).await;
+        let schedule = "INSERT INTO schedules (instance, name, platform, thread, agent, due_at, doc)";
+        it.execute(&format!("{schedule} VALUES ({}, 'daily', 1, 't1', 'claude', {}, '')", it.id.0, NOW.0))
+            .await;
     }
     // From the schema, so that a new table cannot be forgotten.
     let tables = match store.db {
