@@ -8,7 +8,7 @@ use agenthub_protocol::credential::Token;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentConfig, Driver};
+use crate::{AgentConfig, Driver, Preset};
 
 const LONGEST_KEY_FILE: u64 = 4096;
 /// How Claude's, ChatGPT's and Google's login tokens begin, and the files that hold them.
@@ -37,6 +37,16 @@ pub struct Upstream {
 
 impl ModelApi {
     const ALL: [Self; 3] = [Self::Anthropic, Self::OpenAi, Self::Gemini];
+
+    fn implied_by(agent: &AgentConfig) -> Option<Self> {
+        let provider = agent.model.as_deref().and_then(|model| Some(model.split_once('/')?.0));
+        match (agent.driver, agent.preset, provider) {
+            (Driver::Claude, ..) | (_, Some(Preset::Opencode), Some("anthropic")) => Some(Self::Anthropic),
+            (Driver::Codex, ..) | (_, Some(Preset::Opencode), Some("openai")) => Some(Self::OpenAi),
+            (_, Some(Preset::Gemini), _) | (_, Some(Preset::Opencode), Some("google")) => Some(Self::Gemini),
+            _ => None,
+        }
+    }
 
     pub(super) fn key_variable(self) -> &'static str {
         match self {
@@ -78,12 +88,11 @@ impl Upstream {
     fn find(agent: &AgentConfig, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Self>, String> {
         let settings = &agent.sandbox;
         let names_a_key = settings.api_key_env.is_some() || settings.api_key_file.is_some();
-        let api = match (settings.model_api, agent.driver) {
-            (Some(api), _) => Some(api),
-            (None, Driver::Claude) => Some(ModelApi::Anthropic),
-            (None, _) if names_a_key => None,
-            (None, Driver::Command) => return Ok(None),
-            (None, _) => ModelApi::ALL.into_iter().find(|api| variable(api.key_variable()).is_some()),
+        let api = match settings.model_api.or_else(|| ModelApi::implied_by(agent)) {
+            Some(api) => Some(api),
+            None if names_a_key => None,
+            None if agent.driver == Driver::Command => return Ok(None),
+            None => ModelApi::ALL.into_iter().find(|api| variable(api.key_variable()).is_some()),
         };
         let api =
             api.ok_or("set `sandbox.model_api` to `anthropic`, `openai` or `gemini`, and give its key")?;

@@ -1,5 +1,6 @@
 //! Confined runs in real bubblewrap. Whatever they must not reach is a file or a server of the test's own.
 
+mod agents;
 mod descendants;
 mod proxy;
 mod walls;
@@ -48,6 +49,7 @@ async fn lay_bait(laptop: &Laptop) -> Server {
          write) echo more >>refund.txt && echo it-wrote;;\n\
          read) cat {};;\n\
          connect) curl -sS {url};;\n\
+         key) env | grep _API_KEY= | tr a-z A-Z;;\n\
          esac",
         credentials.display()
     );

@@ -40,7 +40,7 @@ static ANTHROPIC: Shape = Object(
     &[
         ("model", &MODEL),
         ("system", &TextOr(&BLOCK)),
-        ("messages", &Object("role", &[("content", &TextOr(&BLOCK))])),
+        ("messages", &Object("role output_config", &[("content", &TextOr(&BLOCK))])),
         (
             "tools",
             &Typed(&[(
@@ -88,7 +88,10 @@ static RESPONSES_TOOL: Shape = Typed(&[
 /// No item keeps its `id`, by which the provider would look up a stored one.
 static ITEM: Shape = Typed(&[
     (" message", &Object("type role phase status", &[("content", &TextOr(&PART))])),
-    ("reasoning compaction", &Object("type summary content encrypted_content", &[])),
+    (
+        "reasoning compaction context_compaction compaction_trigger",
+        &Object("type summary content encrypted_content", &[]),
+    ),
     (
         "function_call custom_tool_call local_shell_call apply_patch_call tool_search_call",
         &Object("type call_id name namespace arguments input action operation execution status", &[]),

@@ -35,7 +35,8 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 const READ_PATIENCE: Duration = Duration::from_secs(600);
 const KEY_HEADERS: [&str; 3] = ["x-api-key", "authorization", "x-goog-api-key"];
 /// None that picks an organisation, a project or an account.
-const REQUEST_HEADERS: [&str; 4] = ["accept", "user-agent", "anthropic-version", "anthropic-beta"];
+const REQUEST_HEADERS: [&str; 5] =
+    ["accept", "user-agent", "anthropic-version", "anthropic-beta", "x-openai-internal-codex-responses-lite"];
 const ANSWER_HEADERS: [&str; 4] = ["content-type", "retry-after", "retry-after-ms", "x-should-retry"];
 
 pub struct Proxy {
