@@ -103,9 +103,8 @@ impl Runner {
             assignment.clone(),
             control.clone(),
             &agent.config,
-            self.redactor.and_secrets(
-                sandbox::api_keys(self.agents.values()).into_iter().chain(checkout.secrets.clone()),
-            ),
+            self.redactor
+                .and_secrets(sandbox::api_keys(self.agents.values()).chain(checkout.secrets.clone())),
         );
         let cannot_listen = |error| Halt::local("spawn", "listen on a loopback port", &error);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
