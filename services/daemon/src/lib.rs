@@ -124,7 +124,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     let slots = Arc::new(Semaphore::new(config.slots as usize));
 
     // Nothing connects until every instance is ready. Their locks are held until all have ended.
-    let mut served = Vec::new();
+    let (mut served, is_alone) = (Vec::new(), instances.len() == 1);
     for (Instance { name, hub, token, state_dir, .. }, agents) in instances {
         let state = State::open(Some(state_dir), &token).await?;
         let bin = state.link_own_binary()?;
@@ -140,6 +140,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
             slots: config.slots,
             timing,
             board: board.clone(),
+            is_alone,
         };
         let (redactor, slots) = (redactor.and_secrets([]), slots.clone());
         let runner = Arc::new(Runner { hub, agents, state, environment, sandbox, redactor, journal, slots });
@@ -147,10 +148,9 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
         let runs = Runs::new(runner.clone(), board, results, stop.clone());
         served.push(Served { name, link, runner, runs, stop });
     }
-    let is_alone = served.len() == 1;
     let endings = served.iter_mut().map(|it| {
         let span = if is_alone { tracing::Span::none() } else { info_span!("instance", name = it.name) };
-        it.serve(is_alone, config.cleanup).instrument(span)
+        it.serve(config.cleanup).instrument(span)
     });
     let errors: Option<Vec<_>> = join_all(endings).await.into_iter().collect();
     // Where they differ, the error that a restart may cure decides.
@@ -177,12 +177,12 @@ struct Served {
 
 impl Served {
     /// Returns why the hub turned the daemon away, or nothing after a shutdown.
-    async fn serve(&mut self, is_alone: bool, cleanup: Cleanup) -> Option<Error> {
+    async fn serve(&mut self, cleanup: Cleanup) -> Option<Error> {
         let Self { name, link, runner, runs, stop } = self;
         let serve = async {
             let turned_away = stop.run_until_cancelled(link.serve(runs)).await;
             if let Some(reason) = turned_away.as_ref().map(|error| chain(error)) {
-                if !is_alone {
+                if !link.is_alone {
                     error!(reason, "no longer serving this instance");
                 }
                 link.board.set_link(LinkState::Refused { reason });

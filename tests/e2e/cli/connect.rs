@@ -61,6 +61,8 @@ async fn no_mistake_spends_the_code_and_it_works_once() {
     refused(&format!("{line} --command ./missing"), "not found").await;
     refused(&format!("{line} --config refund.txt/daemon.toml"), "refund.txt").await;
     refused(&format!("{line}x"), "does not take this code").await;
+    let overridden = run(command_in(&shell, &inside, &line).env("AGENTHUB__DAEMON__TOKEN", "ahd_x")).await;
+    assert_says(&overridden.failure(), &["Unset it"]);
     let closed = Port::reserve();
     refused(&line.replace(hub.url(), &format!("http://{}", closed.address())), "cannot reach").await;
     assert!(!shell.home().join(CONFIG).exists());

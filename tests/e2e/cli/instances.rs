@@ -43,6 +43,7 @@ async fn instances_share_the_slots_and_nothing_else() {
     let mut command = shell.command("daemon");
     command.env("ONE", format!("Bearer {}", tokens[0])).env("TWO", format!("Bearer {}", tokens[1]));
     let mut daemon = Process::spawn(command.env("SHADOWED", "from the shell"));
+    daemon.line_with("connected to the hub").await;
     status(&shell, json!({"running": true, "instances": [link("connected"), link("connected")]})).await;
     let slow = tracker.wake(&mention("issue:7")).await;
     until("the first agent", async || shell.home().join("working").exists()).await;
@@ -84,6 +85,7 @@ async fn a_killed_daemon_is_not_reported_as_running() {
     repository(&shell, "shop").await;
     connect_script(&shell, &hub, "agent", "true").await;
     let mut daemon = Process::spawn(&mut shell.command("daemon"));
+    daemon.line_with("connected to the hub").await;
     status(
         &shell,
         json!({"instances": [{"pid": daemon.pid().as_raw_pid(), "link": {"state": "connected"}}]}),

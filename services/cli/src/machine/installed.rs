@@ -5,27 +5,21 @@ use std::path::Path;
 use agenthub_daemon::{AgentConfig, Driver, Preset};
 
 pub struct Cli {
-    /// What its agent is called, and its preset if it has one.
+    /// What its agent is called.
     pub name: &'static str,
-    pub product: &'static str,
-    program: &'static str,
     driver: Driver,
     preset: Option<Preset>,
 }
 
 pub const KNOWN: [Cli; 5] = [
-    Cli { name: "claude", product: "Claude Code", program: "claude", driver: Driver::Claude, preset: None },
-    Cli { name: "codex", product: "Codex", program: "codex", driver: Driver::Codex, preset: None },
-    Cli::acp("gemini", "Gemini CLI", "gemini", Preset::Gemini),
-    Cli::acp("opencode", "OpenCode", "opencode", Preset::Opencode),
-    Cli::acp("hermes", "Hermes", "hermes-acp", Preset::Hermes),
+    Cli { name: "claude", driver: Driver::Claude, preset: None },
+    Cli { name: "codex", driver: Driver::Codex, preset: None },
+    Cli { name: "gemini", driver: Driver::Acp, preset: Some(Preset::Gemini) },
+    Cli { name: "opencode", driver: Driver::Acp, preset: Some(Preset::Opencode) },
+    Cli { name: "hermes", driver: Driver::Acp, preset: Some(Preset::Hermes) },
 ];
 
 impl Cli {
-    const fn acp(name: &'static str, product: &'static str, program: &'static str, preset: Preset) -> Self {
-        Self { name, product, program, driver: Driver::Acp, preset: Some(preset) }
-    }
-
     pub fn named(name: &str) -> Option<&'static Self> {
         KNOWN.iter().find(|cli| cli.name == name)
     }
@@ -35,7 +29,15 @@ impl Cli {
     }
 
     pub fn is_installed(&self) -> bool {
-        which::which(self.program).is_ok()
+        which::which(self.preset.map_or(self.name, Preset::program)).is_ok()
+    }
+
+    pub fn product(&self) -> &'static str {
+        match (self.preset, self.driver) {
+            (Some(preset), _) => preset.product(),
+            (None, Driver::Codex) => "Codex",
+            (None, _) => "Claude Code",
+        }
     }
 
     pub fn config(&self, workspace: &Path) -> AgentConfig {
@@ -45,5 +47,5 @@ impl Cli {
 
 /// All of them, for a sentence that says what to install.
 pub fn products() -> String {
-    KNOWN.map(|cli| cli.product).join(", ")
+    KNOWN.map(|cli| cli.product()).join(", ")
 }

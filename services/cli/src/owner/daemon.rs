@@ -122,6 +122,9 @@ async fn pair(hub: &Connection, name: &Name, agents: Vec<Name>, format: Format) 
          and then revokes any older token of `{name}`.",
         local_time(expires_at)
     ));
+    if ["://127.", "://localhost", "://[::1]", "://0.0.0.0"].iter().any(|host| url.contains(host)) {
+        remark("On another machine, replace the URL with one that reaches this hub from there.");
+    }
     Ok(())
 }
 

@@ -28,7 +28,8 @@ impl Agents {
     pub fn find(workspace: &Path, only_echo: bool) -> Result<Self> {
         let mut agents = Self::default();
         for cli in Cli::installed().filter(|_| !only_echo) {
-            let description = format!("{}. It works in a git worktree, on a branch of its own.", cli.product);
+            let description =
+                format!("{}. It works in a git worktree, on a branch of its own.", cli.product());
             agents.add(cli.name, description, cli.config(workspace))?;
         }
         if agents.offers.is_empty() {

@@ -63,6 +63,8 @@ pub struct Link {
     pub slots: u32,
     pub timing: Timing,
     pub board: Arc<Board>,
+    /// Whether the daemon ends when this link does, so that its service can start it again.
+    pub is_alone: bool,
 }
 
 /// Why a connection ended, or never began.
@@ -118,7 +120,7 @@ impl Link {
                 Err(lost) => lost,
             };
             let reason = chain(&lost);
-            if let Some(error) = final_error(lost, *reached_before) {
+            if let Some(error) = final_error(lost, *reached_before || !self.is_alone) {
                 return error;
             }
             // A night without a network is one line in the log.
@@ -197,7 +199,7 @@ async fn receive(socket: &mut DaemonSocket) -> Result<Option<HubFrame>, SdkError
 }
 
 /// The error to stop with, where trying again cannot help.
-fn final_error(lost: Lost, reached_before: bool) -> Option<Error> {
+fn final_error(lost: Lost, trusts_the_url: bool) -> Option<Error> {
     let Lost::Hub(error) = lost else { return None };
     match &error {
         SdkError::Closed { code: close::REPLACED, .. } => Some(Error::Replaced),
@@ -205,8 +207,8 @@ fn final_error(lost: Lost, reached_before: bool) -> Option<Error> {
         SdkError::Refused(problem) if problem.status == 401 => Some(Error::Unauthorized),
         SdkError::Status(status) if *status == 401 => Some(Error::Unauthorized),
         SdkError::InvalidToken => Some(Error::NotADaemonToken),
-        // The URL was right, so this is a proxy or a captive portal standing in for the hub.
-        SdkError::Status(_) if reached_before => None,
+        // A proxy or a captive portal is standing in for the hub.
+        SdkError::Status(_) if trusts_the_url => None,
         _ if error.is_transient() => None,
         _ => Some(Error::TurnedAway(error)),
     }

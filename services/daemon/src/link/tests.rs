@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::*;
 use crate::testing::{repository, run_frame, sh};
-use crate::{AgentConfig, Config, Driver};
+use crate::{AgentConfig, Config, Driver, InstanceConfig};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const QUICK: Timing = Timing {
@@ -334,6 +334,18 @@ async fn only_a_final_answer_ends_the_daemon() {
         let error = daemon.ended().await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[tokio::test]
+async fn beside_another_instance_a_strangers_answer_is_waited_out() {
+    let (mut fixture, other) = (Fixture::new("true").await, Fixture::new("true").await);
+    let (url, agents) = (other.config.url.clone().unwrap(), other.config.agents.clone().unwrap());
+    let instance = InstanceConfig { url, token: Token::new("ahd_other"), agents };
+    fixture.config.instances.insert("other".parse().unwrap(), instance);
+    let daemon = fixture.start(QUICK);
+    other.answer_with("404 Not Found").await;
+    let _links = (other.accept().await, fixture.accept().await);
+    daemon.stop().await;
 }
 
 #[tokio::test]

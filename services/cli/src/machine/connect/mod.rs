@@ -22,6 +22,7 @@ use self::place::Place;
 use super::config_file::{ConfigFile, Draft};
 use super::installed::KNOWN;
 use super::service;
+use crate::environment::variable;
 use crate::options::one_of;
 use crate::output::{self, Format, remark};
 use crate::owner;
@@ -56,6 +57,9 @@ pub struct Args {
 
 pub async fn run(args: Args, format: Format) -> Result<()> {
     owner::refuse_inside_a_run()?;
+    for name in ["AGENTHUB__DAEMON__URL", "AGENTHUB__DAEMON__TOKEN"] {
+        ensure!(variable(name).is_none(), "{name} is set, and would override what pairing writes. Unset it");
+    }
     let path = args.file.path()?;
     let mut draft = Draft::open(path.clone())?;
     // The proxy and certificates that the daemon will use.

@@ -68,7 +68,7 @@ impl Offer {
                 command: Some(vec![program.clone()]),
                 ..AgentConfig::new(Driver::Command, &self.workspace)
             },
-            (_, Some(cli)) if !cli.is_installed() => return Err(format!("{} is not on PATH", cli.product)),
+            (_, Some(cli)) if !cli.is_installed() => return Err(format!("{} is not on PATH", cli.product())),
             (_, Some(cli)) | (&Program::Cli(cli), None) => cli.config(&self.workspace),
         };
         Ok(AgentConfig { max_access: self.max_access, ..config })
@@ -84,7 +84,7 @@ impl Program {
             return Ok(Self::Own(text_of(&std::path::absolute(found)?)?.to_owned()));
         }
         if let Some(cli) = args.cli.as_deref().and_then(Cli::named) {
-            ensure!(cli.is_installed(), "{} is not on PATH. The code is not spent", cli.product);
+            ensure!(cli.is_installed(), "{} is not on PATH. The code is not spent", cli.product());
             return Ok(Self::Cli(cli));
         }
         Cli::installed().next().map(Self::Cli).with_context(|| {
