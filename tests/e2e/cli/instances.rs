@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::connect::{CONFIG, connect_script};
+use super::connect::{CONFIG, connect_script, invitation};
 use super::shell::{Shell, assert_says};
 use super::up_session::repository;
 use crate::harness::{Backend, Hub, Process, eventually, has, mention, text, until};
@@ -76,6 +76,27 @@ async fn instances_share_the_slots_and_nothing_else() {
     let last = shell.run("daemon logs -n 1").await.success();
     assert!(last.lines().count() == 1 && last.contains("error: the hub refuses"), "{last}");
     shell.run("daemon --launchd").await.success();
+}
+
+#[tokio::test]
+async fn a_read_only_instance_sees_its_own_workspace_and_nothing_of_the_first() {
+    let (first, second) = tokio::join!(Hub::start(Backend::Sqlite), Hub::start(Backend::Sqlite));
+    let chat = second.platform("chat", json!({})).await;
+    let shell = Shell::new();
+    repository(&shell, "shop").await;
+    repository(&shell, "blog").await;
+    connect_script(&shell, &first, "one", "true").await;
+    let others = ["shop", CONFIG, ".local/state/agenthub/daemons/daemon.log"].map(|it| shell.home().join(it));
+    let tests: String = others.iter().map(|path| format!("[ ! -e {path:?} ] && ")).collect();
+    shell.install("two", &format!("{tests}cat src/refund.txt"));
+    let line = invitation(&second, "laptop --agent claude").await;
+    shell.run(&format!("{line} --workspace blog --command bin/two --max-access read")).await.success();
+
+    let mut daemon = Process::spawn(&mut shell.command("daemon"));
+    second.daemon_online("laptop", true).await;
+    assert!(others.iter().all(|path| path.exists()));
+    assert_eq!(chat.callback(json!({"run": chat.wake(&mention("t")).await})).await["text"], "10");
+    daemon.terminate().await.success();
 }
 
 #[tokio::test]
