@@ -41,7 +41,7 @@ pub struct Runs {
 
 enum Held {
     Working { attempt: u32, cancel: CancellationToken, token: watch::Sender<Token> },
-    Finished { entry: Entry, due: Instant },
+    Finished { entry: Box<Entry>, due: Instant },
 }
 
 impl Held {
@@ -73,7 +73,7 @@ impl Runs {
             activities,
         };
         for entry in results {
-            runs.hold(entry.finish.run.clone(), Held::Finished { entry, due: Instant::now() });
+            runs.hold(entry.finish.run.clone(), Held::Finished { entry: entry.into(), due: Instant::now() });
         }
         runs
     }
@@ -185,7 +185,7 @@ impl Runs {
         let Some(entry) = joined.expect("a run's task neither panics nor is aborted") else { return };
         match self.held.get_mut(&entry.finish.run) {
             Some(held) if held.attempt() == entry.finish.attempt => {
-                *held = Held::Finished { entry, due: Instant::now() };
+                *held = Held::Finished { entry: entry.into(), due: Instant::now() };
             }
             _ => entry.settle(),
         }
