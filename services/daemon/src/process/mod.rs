@@ -26,6 +26,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::time::timeout;
@@ -104,7 +105,7 @@ impl Launcher<'_> {
         let (mut tree, Pipes { stdin, stdout, stderr }) =
             self.control.unless_stopped(start).await?.map_err(cannot_run)?;
         let door = tree.door.take().zip(self.confinement);
-        let serve = async { Some(door.map(|(listener, confinement)| confinement.serve(listener))?.await) };
+        let serve = OptionFuture::from(door.map(|(listener, confinement)| confinement.serve(listener)));
         let mut tail = Vec::new();
         let work = async {
             let mut talk = pin!(talk(stdin, stdout).fuse());

@@ -38,7 +38,7 @@ async fn tool_calls_fail_inside_and_succeed_outside(cli: Cli) {
     assert_eq!(successes(&model), ([false; 3], false, false), "{:#?}", model.tool_results());
     assert!(model.saw("PLACEHOLDER-") && !model.saw("Tried it all."));
 
-    model.will(vec![bash("ls"); 21]);
+    model.will((0..21).map(|number| bash(&format!("echo {number}"))));
     assert_eq!(failure(&laptop, &mention("t")).await, "model_cap");
     assert!(model.saw("Tried it all.") && model.requests().len() <= 20);
 }

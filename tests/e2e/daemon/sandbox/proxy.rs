@@ -92,7 +92,8 @@ async fn only_model_requests_pass_and_the_key_stays_outside() {
         post /v1/files '{}'
         post /v1/messages '{}' -X GET
         (key=guessed; post /v1/messages '{}')
-        head -c 16777217 /dev/zero >/tmp/large; post /v1/messages @/tmp/large -H expect: >/dev/null
+        (echo '{}'; yes ' ' | head -c 16777216) >/tmp/large
+        post /v1/messages @/tmp/large -H expect: >/dev/null
         post /v1/messages '{"model":"quotes"}'
         post /v1/messages '{"model":"hints"}'
         # In capitals, so that the redactor could not hide a leak.
