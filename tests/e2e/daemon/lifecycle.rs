@@ -74,7 +74,7 @@ async fn a_second_daemon_is_refused_here_and_replaces_the_first_from_elsewhere()
 async fn a_mistake_in_the_config_stops_it_at_once() {
     let mut laptop = Laptop::new(String::new()).await;
     for (agent, cause) in [
-        ("driver = 'codex'", "no codex driver"),
+        ("driver = 'clod'", "driver"),
         ("driver = 'command'\ncommand = ['./missing.sh']", "missing.sh` was not found"),
         ("driver = 'command'\ncommand = ['sh']\ntimeout = 5", "timeout"),
     ] {
