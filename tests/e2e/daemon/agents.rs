@@ -95,6 +95,10 @@ impl Cli {
             }
         };
         laptop.env = env.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
+        // Whatever else a CLI would fetch goes to the model's server too, which refuses it.
+        laptop
+            .env
+            .extend([("HTTPS_PROXY", model.url.clone()), ("NO_PROXY", "127.0.0.1,localhost".to_owned())]);
         std::fs::create_dir_all(laptop.path(file).parent().unwrap()).unwrap();
         std::fs::write(laptop.path(file), content).unwrap();
         (laptop, model)

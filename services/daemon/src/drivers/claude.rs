@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use agenthub_protocol::frame::TokenUsage;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::transcript::Transcript;
 use super::trouble::{Cause, Trouble, secs_until};
 use super::wire::{self, Dialogue, Ending, Wire, count, text};
-use super::{TOOL_SERVER, TOOL_SERVER_VARIABLES};
+use super::{TOOL_SERVER, tool_server};
 use crate::approvals::Request;
 use crate::error::Halt;
 
@@ -57,10 +57,7 @@ pub async fn converse(transcript: &Transcript<'_>) -> Result<Ending, Halt> {
     } else {
         args.push(format!("{TOOLS},WebFetch,WebSearch"));
     }
-    let variables: Map<_, _> =
-        TOOL_SERVER_VARIABLES.iter().map(|&name| (name.into(), format!("${{{name}}}").into())).collect();
-    let server = json!({"command": TOOL_SERVER, "args": ["mcp"], "env": variables});
-    args.push(format!("--mcp-config={}", json!({"mcpServers": {TOOL_SERVER: server}})));
+    args.push(format!("--mcp-config={}", json!({"mcpServers": {TOOL_SERVER: tool_server()}})));
     args.push(format!("--allowedTools=mcp__{TOOL_SERVER}"));
     args.extend(turn.config().allowed_tools.iter().map(|rule| format!("--allowedTools={rule}")));
     // The workspace may be only a subdirectory of the worktree.

@@ -24,6 +24,7 @@ mod wire;
 
 use agenthub_protocol::action::ActivityKind;
 use agenthub_protocol::frame::{Assignment, Finish};
+use serde_json::{Value, json};
 
 pub use self::acp::{Preset, put_back};
 pub use self::check::{AgentCheck, check_agent, check_settings, default_program};
@@ -52,6 +53,12 @@ pub async fn drive(turn: &Turn<'_>, finish: &mut Finish) -> Result<String, Halt>
         Driver::Claude | Driver::Codex | Driver::Acp => conversation::hold(turn, finish).await,
         Driver::Command => command::drive(turn).await,
     }
+}
+
+/// The server in the settings of Claude Code and Gemini CLI, which both expand `${NAME}`.
+fn tool_server() -> Value {
+    let variables = TOOL_SERVER_VARIABLES.map(|name| (name, format!("${{{name}}}")));
+    json!({"command": TOOL_SERVER, "args": ["mcp"], "env": Value::from_iter(variables)})
 }
 
 impl Turn<'_> {

@@ -76,6 +76,8 @@ async fn stuck_in_a_tool(laptop: &Laptop, model: &Model, name: &str) -> (Value, 
 async fn a_run_that_was_cut_short_is_resumed_or_reported(cli: Cli) {
     let (mut laptop, model) = cli.start("allowed_commands = ['sh slow.sh']").await;
     laptop.commit("echo 'echo $$ >$HOME/$1.new; mv $HOME/$1.new $HOME/$1; exec sleep 100' >slow.sh").await;
+    // OpenCode's is set aside while it works, and must come back after a crash too.
+    laptop.commit("echo {} >opencode.json").await;
 
     let (id, tool) = stuck_in_a_tool(&laptop, &model, "cancelled").await;
     laptop.cancel(&id).await;
@@ -90,6 +92,7 @@ async fn a_run_that_was_cut_short_is_resumed_or_reported(cli: Cli) {
     let (run, replies) = laptop.outcome(&id, "completed").await;
     assert_eq!(first_lines(&replies), ["Finished."]);
     assert_eq!(laptop.on_branch(&run, "killed").await, "work on killed");
+    assert_eq!(laptop.on_branch(&run, "opencode.json").await, "{}");
     assert!(model.saw("work on killed") && model.heard().contains("was interrupted"));
 
     let (id, tool) = stuck_in_a_tool(&laptop, &model, "forgotten").await;

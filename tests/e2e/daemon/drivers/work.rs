@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{STARTED_FRESH, with_every_cli};
 use crate::daemon::agents::Cli;
-use crate::daemon::laptop::first_lines;
+use crate::daemon::laptop::{Laptop, first_lines};
 use crate::daemon::model::{Step, bash, write};
 use crate::harness::{assert_has, comment, comment_by, mention, text};
 
@@ -13,6 +13,18 @@ with_every_cli!(
     it_shows_its_progress_and_asks_for_approvals,
     it_answers_and_resumes_in_the_sandbox,
 );
+
+fn assert_no_command_line_shows_the_token(laptop: &Laptop) {
+    let of_every_process = |file: &'static str| {
+        let read = move |entry: std::fs::DirEntry| std::fs::read(entry.path().join(file)).ok();
+        let contents = std::fs::read_dir("/proc").unwrap().flatten().filter_map(read);
+        contents.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    };
+    let ours = format!("AGENTHUB_WORKTREE={}", laptop.path("").display());
+    let environment = of_every_process("environ").find(|it| it.contains(&ours)).unwrap();
+    let token = environment.split('\0').find_map(|it| it.strip_prefix("AGENTHUB_RUN_TOKEN=")).unwrap();
+    assert_eq!(of_every_process("cmdline").find(|line| line.contains(token)), None);
+}
 
 async fn it_edits_uses_the_threads_tools_and_resumes(cli: Cli) {
     let (laptop, model) = cli.start("").await;
@@ -36,8 +48,7 @@ async fn it_edits_uses_the_threads_tools_and_resumes(cli: Cli) {
     );
     let id = laptop.platform.wake(&comment("t", "@claude add a test")).await;
     laptop.hub.run_in_state(&id, "waiting").await;
-    let token = laptop.sh("cat /proc/[0-9]*/cmdline 2>/dev/null | grep -ac 'ahr_[[:alnum:]]' || true").await;
-    assert_eq!(token, "0", "a command line shows the run's token");
+    assert_no_command_line_shows_the_token(&laptop);
     laptop.platform.notify(&comment("t", "@claude in guilders")).await;
     let (_, replies) = laptop.outcome(&id, "completed").await;
     assert!(first_lines(&replies).contains(&"Added.") && model.saw("in guilders"), "{replies:?}");

@@ -71,6 +71,10 @@ impl Api {
                 if api == Self::Google { "write_file" } else { "Write" },
                 json!({"file_path": path, "content": content}),
             ),
+            (Step::Read(path), Self::OpenAi) => ("exec_command", json!({"cmd": format!("cat {path}")})),
+            (Step::Read(path), Self::Google) => ("read_file", json!({"file_path": path})),
+            (Step::Read(path), _) if offers("read") => ("read", json!({"filePath": path})),
+            (Step::Read(path), _) => ("Read", json!({"file_path": path})),
             (Step::Hub(name, input), api) => {
                 let prefix = match api {
                     Self::Google => "mcp_agenthub_",

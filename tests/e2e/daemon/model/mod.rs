@@ -26,6 +26,8 @@ pub enum Step {
     Shell(String),
     /// Creates a file, with whichever tool the CLI offers for that.
     Write(String, String),
+    /// Reads a file, likewise.
+    Read(&'static str),
     /// Calls a tool of `agenthub mcp`.
     Hub(&'static str, Value),
     /// Answers with the next step once the test has called [`Model::go_on`].

@@ -4,6 +4,7 @@
 //! neither Gemini CLI nor OpenCode has a switch that ignores them all. They wait in the session's folder,
 //! under their own paths, so that they are put back after a crash too.
 
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
@@ -11,6 +12,8 @@ use crate::error::Halt;
 use crate::state::{self, Session};
 
 const ASIDE: &str = "set-aside";
+/// A link to the link that [`stand_in`] has put in the worktree.
+const STAND_IN: &str = "stand-in";
 
 /// Moves `names` out of `dir` and the directories above it. Returns the paths that were there.
 pub fn set_aside(session: &Session, dir: &Path, names: &[&str]) -> io::Result<Vec<String>> {
@@ -28,13 +31,25 @@ pub fn set_aside(session: &Session, dir: &Path, names: &[&str]) -> io::Result<Ve
     Ok(moved)
 }
 
+/// Shows the daemon's own settings at a `place` that was set aside, until it is put back.
+pub fn stand_in(session: &Session, place: &Path, ours: &Path) -> io::Result<()> {
+    symlink(place, session.dir.join(STAND_IN))?;
+    symlink(ours, place)
+}
+
 /// Must come before the worktree is committed, or they would count as deleted.
 pub fn put_back(session: &Session) -> Result<(), Halt> {
-    let aside = session.dir.join(ASIDE);
-    if !aside.exists() {
-        return Ok(());
-    }
+    let (aside, marker) = (session.dir.join(ASIDE), session.dir.join(STAND_IN));
     let restore = || {
+        if let Ok(place) = marker.read_link() {
+            if place.read_link().is_ok_and(|ours| ours.starts_with(&session.dir)) {
+                fs::remove_file(place)?;
+            }
+            fs::remove_file(&marker)?;
+        }
+        if !aside.exists() {
+            return Ok(());
+        }
         if session.worktree.is_dir() {
             merge(&aside, &session.worktree)?;
         }

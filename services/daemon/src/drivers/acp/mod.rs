@@ -24,7 +24,9 @@ use agent_client_protocol::v1::schema::{
     SetSessionModeRequest,
 };
 use agent_client_protocol::v1::{ConnectionTo, Responder};
-use agent_client_protocol::{Agent, Client, Error, ErrorCode, Lines, UntypedMessage, on_receive_request};
+use agent_client_protocol::{
+    Agent, Client, Error, ErrorCode, Lines, UntypedMessage, is_incoming_transport_closed, on_receive_request,
+};
 use futures_util::{sink, stream};
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -55,6 +57,9 @@ pub async fn converse(transcript: &Transcript<'_>) -> Result<Ending, Halt> {
         let mut prompt = transcript.prompt.clone();
         let hidden =
             aside::set_aside(session, turn.launcher.dir, preset.own_files()).map_err(cannot_prepare)?;
+        if let Some((name, ours)) = &start.stand_in {
+            aside::stand_in(session, &turn.launcher.dir.join(name), ours).map_err(cannot_prepare)?;
+        }
         if !hidden.is_empty() && !preset.reads_own_files_once() {
             let names = hidden.join(", ");
             prompt += &format!("\nThese are set aside until you finish, so ignore their absence: {names}\n");
@@ -115,11 +120,14 @@ impl Dialogue for Acp {
                     }
                     message = wire.next() => message,
                 };
-                // An answer that came just before the end of the output is still on its way.
-                if message.is_err() {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-                let mut message = message?;
+                let mut message = match message {
+                    // The connection may still hold the answer. It ends once it has read everything.
+                    Err(Trouble { cause: Cause::Crashed, .. }) => {
+                        drop(forward);
+                        return std::future::pending().await;
+                    }
+                    message => message?,
+                };
                 // The library's queues have no bounds, so notifications, which can flood, stay out of them.
                 if message.get("id").is_some() {
                     let _ = forward.send(Ok(message.to_string())).await;
@@ -186,7 +194,9 @@ async fn open(agent: &ConnectionTo<Agent>, transcript: &Transcript<'_>) -> Resul
     let env =
         TOOL_SERVER_VARIABLES.into_iter().zip(values).map(|(name, value)| EnvVariable::new(name, value));
     let server = McpServerStdio::new(TOOL_SERVER, TOOL_SERVER).args(vec!["mcp".into()]).env(env.collect());
-    let servers = vec![McpServer::Stdio(server)];
+    // Gemini CLI has it in its settings, where it can be given a timeout.
+    let preset = transcript.turn.config().preset;
+    let servers = if preset == Some(Preset::Gemini) { vec![] } else { vec![McpServer::Stdio(server)] };
     // Claude Code's adapter would run the repository's hooks and expand `@path`. Other agents ignore this.
     let options = json!({"settingSources": [], "strictMcpConfig": true, "verbatimPrompts": true});
     let meta = serde_json::Map::from_iter([("claudeCode".to_owned(), json!({"options": options}))]);
@@ -203,7 +213,7 @@ async fn open(agent: &ConnectionTo<Agent>, transcript: &Transcript<'_>) -> Resul
     let request = LoadSessionRequest::new(handle.clone(), launcher.dir).mcp_servers(servers).meta(meta);
     let loaded = agent.send_request(request).block_task().await?;
     // Hermes answers with nothing, and no error, for a conversation that it does not have.
-    if transcript.turn.config().preset == Some(Preset::Hermes) && loaded.modes.is_none() {
+    if preset == Some(Preset::Hermes) && loaded.modes.is_none() {
         return Err(cannot_load());
     }
     Ok(Session { id: SessionId::new(handle.clone()), modes: loaded.modes, options: loaded.config_options })
@@ -235,6 +245,7 @@ async fn configure(agent: &ConnectionTo<Agent>, turn: &Turn<'_>, session: &Sessi
 fn trouble(error: &Error) -> Trouble {
     let details = format!("{} {}", error.message, error.data.clone().unwrap_or_default());
     match error.code {
+        _ if is_incoming_transport_closed(error) => Cause::Crashed,
         ErrorCode::AUTH_REQUIRED => Cause::LoggedOut,
         // Gemini CLI passes on the model's HTTP status.
         code => Cause::of(i32::from(code).try_into().ok(), &details),

@@ -11,7 +11,7 @@ NO_APPROVAL = ("todo", "write_file", "patch")
 READERS = ("read_file", "search_files")
 # These reach the owner's other conversations, or act where nobody can be asked.
 REFUSED = ("memory", "session_search", "delegate_task")
-# The daemon decides how long an approval may take. Hermes would wait for a minute.
+# The daemon decides how long to wait for a person. Hermes would give up within minutes.
 PATIENCE_SECS = 2 * 24 * 3600
 
 
@@ -42,7 +42,9 @@ def is_allowed(tool, args, start):
 
 def register(context):
     from acp_adapter import edit_approval, permissions
+    from tools import mcp_tool
 
+    mcp_tool._DEFAULT_TOOL_TIMEOUT = PATIENCE_SECS
     permissions.make_approval_callback.__defaults__ = (PATIENCE_SECS,)
     edit_approval.make_acp_edit_approval_requester.__defaults__ = (PATIENCE_SECS, None)
     start = os.getcwd()

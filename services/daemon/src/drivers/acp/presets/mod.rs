@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::drivers::{TOOL_SERVER, Turn};
+use crate::drivers::{TOOL_SERVER, Turn, tool_server};
 use crate::sandbox::{ModelApi, ModelRoute};
 use crate::state;
 
@@ -21,6 +21,8 @@ pub enum Preset {
 pub(super) struct Start {
     pub args: Vec<String>,
     pub env: Vec<(&'static str, String)>,
+    /// One of the repository's own files, and ours in its place.
+    pub stand_in: Option<(&'static str, PathBuf)>,
 }
 
 impl Preset {
@@ -69,7 +71,7 @@ impl Preset {
     }
 
     pub(super) async fn start(self, turn: &Turn<'_>) -> io::Result<Start> {
-        let mut start = Start { args: self.args(), env: Vec::new() };
+        let mut start = Start { args: self.args(), env: Vec::new(), stand_in: None };
         match self {
             Self::Gemini => gemini(turn, &mut start).await?,
             Self::Opencode => opencode(turn, &mut start).await?,
@@ -106,6 +108,10 @@ async fn gemini(turn: &Turn<'_>, start: &mut Start) -> io::Result<()> {
         format!("--admin-policy={}", own_file(turn, "gemini.toml", include_str!("gemini.toml")).await?),
     ]);
     start.args.extend(turn.config().model.iter().map(|model| format!("--model={model}")));
+    let mut server = tool_server();
+    server["timeout"] = json!(turn.tool_timeout_secs() * 1000);
+    own_file(turn, "gemini/settings.json", &json!({"mcpServers": {TOOL_SERVER: server}}).to_string()).await?;
+    start.stand_in = Some((".gemini", own_dir(turn).join("gemini")));
     // It starts no MCP server in a folder that it does not trust. What it would trust there is set aside.
     start.set(&[("GEMINI_CLI_TRUST_WORKSPACE", "true"), ("GEMINI_CLI_NO_RELAUNCH", "1")]);
     Ok(())
