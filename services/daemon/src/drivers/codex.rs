@@ -37,7 +37,7 @@ const FEATURES_OFF: [&str; 12] = [
 
 pub fn args() -> Vec<String> {
     let features = FEATURES_OFF.iter().map(|feature| format!("--config=features.{feature}=false"));
-    std::iter::once("app-server".to_owned()).chain(features).collect()
+    ["app-server", "--config=agents.enabled=false"].map(str::to_owned).into_iter().chain(features).collect()
 }
 
 pub fn greeting() -> Value {
@@ -76,6 +76,7 @@ fn thread_settings(turn: &Turn<'_>) -> Value {
 
 #[derive(Default)]
 struct Codex {
+    thread_id: String,
     /// A request to change files names only its item, which came before.
     changes: VecDeque<(String, Request)>,
     /// A resumed thread's usage is told again, under the turn that it belongs to.
@@ -99,6 +100,9 @@ impl Dialogue for Codex {
             let message = wire.next().await?;
             match (message["method"].as_str(), text(&message["id"])) {
                 (Some(method), _) if !message["id"].is_null() => self.answer(wire, method, &message).await?,
+                // A subagent's answer is not the run's.
+                (Some(_), _)
+                    if message["params"]["threadId"].as_str().is_some_and(|id| id != self.thread_id) => {}
                 (Some("turn/completed"), _) => {
                     let turn = &message["params"]["turn"];
                     return if turn["status"] == "completed" {
@@ -122,6 +126,7 @@ impl Dialogue for Codex {
                 }
                 (_, "thread/start" | "thread/resume") => {
                     let thread = text(&message["result"]["thread"]["id"]);
+                    self.thread_id = thread.to_owned();
                     transcript.begins(thread).await?;
                     let input = json!([{"type": "text", "text": transcript.prompt}]);
                     call("turn/start", json!({"threadId": thread, "input": input}));

@@ -88,6 +88,7 @@ impl<'a> Transcript<'a> {
     pub fn says(&self, piece: &str) {
         let mut state = lock(&self.state);
         self.flush(&mut state.thinking);
+        let piece = if state.text.is_empty() { piece.trim_start_matches('\n') } else { piece };
         append(&mut state.text, piece, limits::REPLY_TEXT);
     }
 

@@ -127,6 +127,7 @@ impl<'a> Updates<'a> {
             && ["perm-check-", "edit-approval-"].iter().any(|prefix| id.starts_with(prefix));
         if is_described && !is_repeat {
             let title = super::permission::without_marker(&call.title);
+            let title = title.strip_prefix("terminal: ").unwrap_or(title);
             let file = input["filePath"].as_str().map(|path| format!(" {path}")).unwrap_or_default();
             self.transcript.shows_call(id, &format!("{title}{file}"));
         }
@@ -148,8 +149,11 @@ impl<'a> Updates<'a> {
         {
             self.transcript.has_spent(self.tokens(usage));
         }
-        // These two would have their error posted as the answer.
+        // Hermes and Codex's adapter would have their errors posted as the answer.
         let answer = self.transcript.answer_so_far();
+        if self.preset == Some(Preset::Hermes) && answer.starts_with("⚠️ No reply:") {
+            self.transcript.takes_back();
+        }
         let is_error = match self.preset {
             Some(Preset::Hermes) => self.failure.is_some() || response.usage.is_none(),
             Some(_) => false,
