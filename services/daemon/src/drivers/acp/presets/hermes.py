@@ -16,7 +16,8 @@ PATIENCE_SECS = 2 * 24 * 3600
 
 
 def notify(method, **params):
-    os.write(1, json.dumps({"jsonrpc": "2.0", "method": f"_agenthub/{method}", "params": params}).encode() + b"\n")
+    """Only for short messages, which are written whole."""
+    os.write(1, json.dumps({"jsonrpc": "2.0", "method": method, "params": params}).encode() + b"\n")
 
 
 def is_allowed(tool, args, start):
@@ -40,6 +41,16 @@ def is_allowed(tool, args, start):
     return _get_approval_callback()(*request) == "once"
 
 
+def prefer(settings):
+    """A resumed conversation would keep its first model, and the address of a proxy that is gone."""
+    from agent import agent_init
+
+    init = agent_init.init_agent
+    names = {"default": "model", "base_url": "base_url"}
+    current = {names[key]: value for key, value in settings.items() if key in names}
+    agent_init.init_agent = lambda *args, **stored: init(*args, **{**stored, **current})
+
+
 def register(context):
     from acp_adapter import edit_approval, permissions
     from tools import mcp_tool
@@ -47,30 +58,34 @@ def register(context):
     mcp_tool._DEFAULT_TOOL_TIMEOUT = PATIENCE_SECS
     permissions.make_approval_callback.__defaults__ = (PATIENCE_SECS,)
     edit_approval.make_acp_edit_approval_requester.__defaults__ = (PATIENCE_SECS, None)
+    prefer(json.loads(os.environ["AGENTHUB_HERMES_MODEL"]))
     start = os.getcwd()
 
-    def before_tool(tool_name, args, **_):
+    def before_tool(tool_name, args, tool_call_id="", **_):
         # Hermes runs the tool if a hook raises.
         try:
             if is_allowed(tool_name, args, start):
                 return None
         except Exception:
             pass
+        call = {"toolCallId": tool_call_id, "title": str(args.get("command", tool_name)), "status": "failed"}
+        if len(json.dumps(call)) < 400:
+            notify("session/update", sessionId="", update={"sessionUpdate": "tool_call", **call})
         return {"action": "block", "message": "This was not approved. Go on without it, and say so in your answer."}
 
     def after_request(usage=None, **_):
         usage = usage or {}
         notify(
-            "usage",
+            "_agenthub/usage",
             input_tokens=usage.get("prompt_tokens", 0),
             cached_input_tokens=usage.get("cache_read_tokens", 0),
             output_tokens=usage.get("output_tokens", 0),
         )
 
     def on_failure(error, status_code=None, retryable=None, **_):
-        notify("failure", status=status_code, message=str(error["message"])[:500], retries=bool(retryable))
+        notify("_agenthub/failure", status=status_code, message=str(error["message"])[:300], retries=bool(retryable))
 
     context.register_hook("pre_tool_call", before_tool)
     context.register_hook("post_api_request", after_request)
     context.register_hook("api_request_error", on_failure)
-    notify("ready")
+    notify("_agenthub/ready")

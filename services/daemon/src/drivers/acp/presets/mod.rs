@@ -180,6 +180,7 @@ async fn hermes(turn: &Turn<'_>, start: &mut Start) -> io::Result<()> {
     if let Some(name) = &turn.config().model {
         model["default"] = Value::from(&**name);
     }
+    start.set(&[("AGENTHUB_HERMES_MODEL", &model.to_string())]);
     if model != json!({}) {
         own_file(turn, "config.yaml", &json!({"model": model}).to_string()).await?;
         start.set(&[("HERMES_MANAGED_DIR", &dir)]);
