@@ -24,6 +24,7 @@ mod wire;
 
 use agenthub_protocol::action::ActivityKind;
 use agenthub_protocol::frame::{Assignment, Cause, Finish};
+use serde_json::{Value, json};
 
 pub use self::acp::{Preset, put_back};
 pub use self::check::{AgentCheck, check_agent, check_settings, default_program};
@@ -68,6 +69,12 @@ pub fn check_command(config: &AgentConfig, run: &Assignment) -> Result<(), Halt>
         }
         _ => Ok(()),
     }
+}
+
+/// The server in the settings of Claude Code and Gemini CLI, which both expand `${NAME}`.
+fn tool_server() -> Value {
+    let variables = TOOL_SERVER_VARIABLES.map(|name| (name, format!("${{{name}}}")));
+    json!({"command": TOOL_SERVER, "args": ["mcp"], "env": Value::from_iter(variables)})
 }
 
 impl Turn<'_> {
