@@ -69,7 +69,8 @@ async fn it_leaves_a_running_daemon_alone_and_names_each_fault() {
 async fn it_asks_claude_code_for_its_login_and_looks_for_an_api_key() {
     let (shell, closed) = (Shell::new(), Port::reserve());
     repository(&shell, "shop").await;
-    let (nowhere, claude) = (format!("http://{}", closed.address()), required_env("AGENTHUB_TEST_CLAUDE"));
+    let (nowhere, claude) =
+        (format!("http://{}", closed.address()), required_env("AGENTHUB_TEST_AGENTS") + "/claude");
     let report = async |access: &str, key: &str| {
         shell.write(
             CONFIG,

@@ -131,7 +131,7 @@ async fn claude_code_is_found_and_its_status_and_answer_are_shown() {
         .with("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
         .with("DISABLE_AUTOUPDATER", "1");
     let shop = repository(&shell, "shop").await;
-    symlink(required_env("AGENTHUB_TEST_CLAUDE"), shell.home().join("bin/claude")).unwrap();
+    symlink(required_env("AGENTHUB_TEST_AGENTS") + "/claude", shell.home().join("bin/claude")).unwrap();
     let mut up = Up::start(&shell, &shop).await;
     assert_has(&up.started, json!({"agents": ["claude"]}));
 
