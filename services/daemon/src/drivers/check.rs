@@ -9,9 +9,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::Preset;
+use super::codex::settings as codex;
 use super::trouble::Cause;
 use super::wire::Lines;
-use super::{Preset, codex};
 use crate::agent::{self, Agent};
 use crate::{AgentConfig, Driver};
 
@@ -99,8 +100,7 @@ async fn login(agent: &Agent) -> Option<bool> {
     }
     if agent.config.driver == Driver::Codex {
         let answer = exchange(agent, codex::args(), codex::greeting(), ("account/read", json!({}))).await?;
-        let needs_account = answer["result"]["requiresOpenaiAuth"].as_bool()?;
-        return Some(!needs_account || !answer["result"]["account"].is_null());
+        return Some(!codex::is_logged_out(answer.get("result")?) || codex::keyed_url().is_some());
     }
     let status = output(agent, &["auth", "status", "--json"]).await?.stdout;
     serde_json::from_slice::<Value>(&status).ok()?["loggedIn"].as_bool()

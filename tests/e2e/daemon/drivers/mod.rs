@@ -2,6 +2,7 @@
 //! checks several things.
 
 mod claude;
+mod doctor;
 mod failures;
 mod hostile;
 mod strangers;

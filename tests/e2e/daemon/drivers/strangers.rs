@@ -35,7 +35,7 @@ fn protocols() -> [Protocol; 3] {
         },
         Protocol {
             driver: "codex",
-            opening: r#"answer {}; read -r line; answer '{"thread":{"id":"t"}}'; answer {}"#,
+            opening: r#"answer {}; read -r line; answer {}; answer '{"thread":{"id":"t"}}'; answer {}"#,
             saying: json!({"method": "item/completed", "params": {"item": {"type": "agentMessage", "text": "WORDS"}}}),
             closing: r#"echo '{"method":"turn/completed","params":{"turn":{"status":"completed"}}}'"#,
         },

@@ -3,75 +3,24 @@
 //! Its own sandbox is off. That cannot start on every machine or inside ours, and where it does, it lets
 //! commands read the whole disk unasked. Codex asks about every command and edit instead.
 
+pub mod settings;
+
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use agenthub_protocol::frame::TokenUsage;
 use agenthub_protocol::limits;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::transcript::{Transcript, remember};
 use super::trouble::{Cause, Trouble, secs_until};
 use super::wire::{self, Dialogue, Ending, Wire, count, text};
-use super::{TOOL_SERVER, TOOL_SERVER_VARIABLES, Turn};
 use crate::approvals::Request;
 use crate::error::Halt;
 
-/// Each of these acts without asking, or carries things from one thread to another. With a terminal, one
-/// approved shell would take any later input.
-const FEATURES_OFF: [&str; 12] = [
-    "apps",
-    "browser_use",
-    "computer_use",
-    "goals",
-    "image_generation",
-    "memories",
-    "multi_agent",
-    "plugins",
-    "shell_snapshot",
-    "skill_mcp_dependency_install",
-    "unified_exec_tty",
-    "view_image",
-];
-
-pub fn args() -> Vec<String> {
-    let features = FEATURES_OFF.iter().map(|feature| format!("--config=features.{feature}=false"));
-    ["app-server", "--config=agents.enabled=false"].map(str::to_owned).into_iter().chain(features).collect()
-}
-
-pub fn greeting() -> Value {
-    let client = json!({"name": "agenthub", "version": env!("CARGO_PKG_VERSION")});
-    json!({"clientInfo": client, "capabilities": {"experimentalApi": true}})
-}
-
 pub async fn converse(transcript: &Transcript<'_>) -> Result<Ending, Halt> {
-    wire::run(transcript, &args(), &[], Codex::default()).await
-}
-
-fn thread_settings(turn: &Turn<'_>) -> Value {
-    let (dir, worktree) = (turn.launcher.dir, &turn.launcher.session.worktree);
-    // Otherwise Codex starts the repository's own servers, and records it as trusted in the owner's config.
-    let projects: Map<_, _> = (dir.ancestors().take_while(|it| it.starts_with(worktree)))
-        .map(|it| (it.display().to_string(), json!({"trust_level": "untrusted"})))
-        .collect();
-    let mut config = json!({"projects": projects, "web_search": "disabled"});
-    config[format!("mcp_servers.{TOOL_SERVER}")] = json!({
-        "command": TOOL_SERVER, "args": ["mcp"], "env_vars": TOOL_SERVER_VARIABLES, "required": true,
-        "default_tools_approval_mode": "approve", "startup_timeout_sec": 60,
-        "tool_timeout_sec": turn.tool_timeout_secs(),
-    });
-    let route = turn.launcher.model_route();
-    if let Some(route) = &route {
-        config["model_providers.agenthub"] = json!({
-            "name": "agenthub", "base_url": route.url, "env_key": "OPENAI_API_KEY", "wire_api": "responses",
-        });
-    }
-    json!({
-        "cwd": dir.to_string_lossy(), "model": turn.config().model, "modelProvider": route.map(|_| "agenthub"),
-        "config": config, "sandbox": "danger-full-access", "approvalPolicy": "untrusted",
-        "approvalsReviewer": "user",
-    })
+    wire::run(transcript, &settings::args(), &[], Codex::default()).await
 }
 
 #[derive(Default)]
@@ -95,7 +44,7 @@ impl Dialogue for Codex {
         let call = |method: &str, params: Value| {
             outbox.send(json!({"id": method, "method": method, "params": params}));
         };
-        call("initialize", greeting());
+        call("initialize", settings::greeting());
         loop {
             let message = wire.next().await?;
             match (message["method"].as_str(), text(&message["id"])) {
@@ -112,10 +61,18 @@ impl Dialogue for Codex {
                     };
                 }
                 (Some(method), _) => self.hear(transcript, method, &message["params"]).await?,
-                _ if message["error"].is_object() => return Err(self.trouble(&message["error"])),
+                (_, id) if id != "account/read" && message["error"].is_object() => {
+                    return Err(self.trouble(&message["error"]));
+                }
                 (_, "initialize") => {
                     outbox.send(json!({"method": "initialized"}));
-                    let mut settings = thread_settings(transcript.turn);
+                    call("account/read", json!({}));
+                }
+                (_, "account/read") => {
+                    let proxy = transcript.turn.launcher.model_route().map(|route| route.url);
+                    let url = proxy
+                        .or(settings::keyed_url().filter(|_| settings::is_logged_out(&message["result"])));
+                    let mut settings = settings::of_thread(transcript.turn, url);
                     if let Some(thread) = &transcript.resume {
                         (settings["threadId"], settings["excludeTurns"]) = (json!(thread), json!(true));
                     }
