@@ -103,7 +103,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         sh(
             root.path(),
-            "mkdir -p w/src w/bare; touch private w/a w/bare/HEAD; ln -s .. w/out; ln -s ../private w/-n",
+            "mkdir -p w/src w/bare; touch private w/a w/bare/HEAD; ln -s .. w/out; ln -s ../private w/-1",
         );
         let worktree = root.path().canonicalize().unwrap().join("w");
         for line in [
@@ -119,7 +119,7 @@ mod tests {
             "",
             "cat ../private",
             "cat out/private",
-            "cat -- -n",
+            "cat -- -1",
             "cat /etc/passwd",
             "cat ~/private",
             "cat */private",
