@@ -9,10 +9,15 @@ use crate::command::{Addressees, Notification};
 use crate::mention::Invocation;
 use crate::policy;
 
+/// In one comment, counted once for each agent. They all run inside one commit.
+pub(crate) const MAX_COMMANDS: usize = 16;
+
 #[derive(Default)]
 pub(crate) struct Addressed<'a> {
     pub woken: Vec<&'a Agent>,
     pub commanded: Vec<(&'a Agent, &'a Invocation)>,
+    /// Whom the first command past [`MAX_COMMANDS`] is for.
+    pub first_excess: Option<&'a Agent>,
 }
 
 impl<'a> Addressed<'a> {
@@ -24,7 +29,6 @@ impl<'a> Addressed<'a> {
                 names.iter().filter(|name| policy::reaches(&platform.spec, name) && seen.insert(*name));
             names.filter_map(|name| Some(&**catalog.agents().get(name)?)).collect::<Vec<_>>()
         };
-        let commands = event.commands.iter();
         let given = match &event.addressees {
             Addressees::Direct(name) => name.as_slice(),
             Addressees::Listed(names) => names,
@@ -32,17 +36,23 @@ impl<'a> Addressed<'a> {
                 let to = |command: &'a Invocation| {
                     reached(&named(&command.to)).into_iter().map(move |agent| (agent, command))
                 };
-                return Self { woken: reached(&named(mentions)), commanded: commands.flat_map(to).collect() };
+                return Self::new(reached(&named(mentions)), event.commands.iter().flat_map(to));
             }
         };
         // The platform says who is addressed. The text can only say which of them a command is for.
-        let (mut woken, mut commanded) = (reached(given), Vec::new());
-        for command in commands {
-            let to = named(&command.to);
-            let agents = woken.iter().filter(|agent| to.is_empty() || to.contains(&agent.name));
-            commanded.extend(agents.map(|agent| (*agent, command)));
-        }
-        woken.retain(|agent| commanded.iter().all(|(other, _)| other.id != agent.id));
-        Self { woken, commanded }
+        let given = reached(given);
+        let commands: Vec<(HashSet<_>, _)> =
+            event.commands.iter().map(|it| (named(&it.to).into_iter().collect(), it)).collect();
+        let is_for = |to: &HashSet<Name>, agent: &Agent| to.is_empty() || to.contains(&agent.name);
+        let woken = given.iter().filter(|agent| !commands.iter().any(|(to, _)| is_for(to, agent)));
+        let commanded = commands.iter().flat_map(|(to, command)| {
+            given.iter().filter(move |agent| is_for(to, agent)).map(move |agent| (*agent, *command))
+        });
+        Self::new(woken.copied().collect(), commanded)
+    }
+
+    fn new(woken: Vec<&'a Agent>, mut commands: impl Iterator<Item = (&'a Agent, &'a Invocation)>) -> Self {
+        let commanded = commands.by_ref().take(MAX_COMMANDS).collect();
+        Self { woken, commanded, first_excess: commands.next().map(|(agent, _)| agent) }
     }
 }

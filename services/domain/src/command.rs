@@ -29,6 +29,8 @@ pub enum Command {
     Act {
         token: Token,
         action: Action,
+        /// Those of a reply.
+        mentions: Mentions,
         idempotency_key: Option<Key>,
     },
     Ask {
@@ -66,7 +68,8 @@ pub enum DaemonReport {
         hello: Hello,
     },
     Activity(Activity),
-    Finish(Finish),
+    /// With the mentions in its text.
+    Finish(Finish, Mentions),
     /// The gateway has pushed this offer down the socket.
     Confirmed(Attempt),
     /// With the time, unless its gateway died without telling.
@@ -79,7 +82,9 @@ impl DaemonReport {
         if let Some(RunError { code, message, .. }) = &mut finish.error {
             (*code, *message) = (format!("{code:.100}"), format!("{message:.2000}"));
         }
-        Self::Finish(as_failure_if_invalid(&finish).unwrap_or(finish))
+        let finish = as_failure_if_invalid(&finish).unwrap_or(finish);
+        let mentions = Addressing::in_markdown(finish.text.as_deref().unwrap_or_default()).mentions;
+        Self::Finish(finish, mentions)
     }
 }
 
@@ -234,7 +239,21 @@ impl Notification {
     }
 }
 
+/// The weight of a small command that can rewrite a whole run, search a calendar or compile schemas.
+const LABORIOUS: usize = 256 << 10;
+/// Checking a custom action costs its size times its schema's.
+const WEIGHT_PER_CHECKED_BYTE: usize = 128;
+
 impl Command {
+    /// Reads a reply's mentions now, so that the commit, which others share, need not.
+    pub fn act(token: Token, action: Action, idempotency_key: Option<Key>) -> Self {
+        let mentions = match &action {
+            Action::Reply { text } => Addressing::in_markdown(text).mentions,
+            _ => Mentions::default(),
+        };
+        Self::Act { token, action, mentions, idempotency_key }
+    }
+
     /// Whether an instance can send it at will, and will send it again or can do without it.
     pub fn may_be_refused(&self) -> bool {
         match self {
@@ -245,16 +264,27 @@ impl Command {
             | Self::Pair { .. }
             | Self::Owner { .. } => true,
             Self::Daemon { report, .. } => {
-                matches!(report, DaemonReport::Finish(_) | DaemonReport::Activity(_))
+                matches!(report, DaemonReport::Finish(..) | DaemonReport::Activity(_))
             }
             Self::Delivered { .. } | Self::Timer(_) => false,
         }
     }
 
-    /// The bytes of text that it brings, by which a batch is bounded.
+    /// The bytes of text that it brings, or as many as its work is worth, by which a batch is bounded.
     pub fn weight(&self) -> usize {
         match self {
-            Self::Event(notification) => notification.input_bytes,
+            Self::Event(event) if event.kind == EventType::Comment && event.commands.is_empty() => {
+                event.input_bytes
+            }
+            Self::Event(event) => event.input_bytes + LABORIOUS,
+            Self::Owner { change, .. }
+                if matches!(**change, Change::PutPlatform(..) | Change::PutSchedule(..)) =>
+            {
+                LABORIOUS
+            }
+            Self::Act { action: Action::Custom(custom), .. } => {
+                json::encode(&custom.input).len() * WEIGHT_PER_CHECKED_BYTE
+            }
             Self::Delivered { result: Ok(CallbackAnswer { comments: Some(comments), .. }), .. } => {
                 comments.iter().map(|comment| 100 + comment.text.len()).sum()
             }
@@ -265,7 +295,7 @@ impl Command {
                     | Action::Suggestion(Suggestion { text, .. }),
                 ..
             }
-            | Self::Daemon { report: DaemonReport::Finish(Finish { text: Some(text), .. }), .. } => {
+            | Self::Daemon { report: DaemonReport::Finish(Finish { text: Some(text), .. }, _), .. } => {
                 text.len()
             }
             Self::Act { action: Action::Attachment(file), .. } => file.data.0.len(),

@@ -10,6 +10,8 @@ use serde_json::Value;
 const UNBOUNDED: [&str; 5] =
     ["$ref", "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems"];
 const PATTERN_BYTES: usize = 256 << 10;
+/// In all the schemas of one platform. Each can take milliseconds to compile.
+pub const MAX_PATTERNS: usize = 32;
 
 pub fn compile(schema: &Value) -> Result<Validator, String> {
     if schema["type"] != "object" {
@@ -33,6 +35,16 @@ pub fn check(validator: &Validator, input: &Value) -> Result<(), Problem> {
             why.masked(),
         )
     })
+}
+
+pub fn patterns(schema: &Value) -> usize {
+    let own = usize::from(schema["pattern"].is_string())
+        + schema["patternProperties"].as_object().map_or(0, |fields| fields.len());
+    own + match schema {
+        Value::Object(fields) => fields.values().map(patterns).sum(),
+        Value::Array(items) => items.iter().map(patterns).sum(),
+        _ => 0,
+    }
 }
 
 fn uses(schema: &Value, keyword: &str) -> bool {

@@ -76,6 +76,16 @@ pub struct Spent {
     pub told: bool,
 }
 
+impl Spent {
+    pub fn at_least(self, earlier: &Self) -> Self {
+        Self {
+            handoffs: self.handoffs.max(earlier.handoffs),
+            reminders: self.reminders.max(earlier.reminders),
+            told: self.told || earlier.told,
+        }
+    }
+}
+
 /// How much of a thread a session has seen.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Read {

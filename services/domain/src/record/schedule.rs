@@ -5,7 +5,7 @@ use agenthub_protocol::id::{RunId, SessionId};
 use agenthub_protocol::name::{Key, Name};
 use serde::{Deserialize, Serialize};
 
-use super::{Chain, Place, ThreadKey, Waker};
+use super::{Chain, Place, Spent, ThreadKey, Waker};
 use crate::cron::Cron;
 use crate::time::Millis;
 
@@ -32,6 +32,8 @@ pub enum Firing {
         session: SessionId,
         chain: Chain,
         granted: Access,
+        /// The chain's own record is pruned with other receipts, and a reminder can outlast it.
+        spent: Spent,
     },
     Repeated {
         cron: Cron,

@@ -37,12 +37,9 @@ impl Incoming<'_> {
     }
 
     fn receipt(&self) -> ReceiptKey {
-        let Notification { kind, input, text_hash, webhook_id, .. } = self.event;
-        match &input.message.id {
-            // A comment can be edited again and again.
-            Some(id) if *kind == EventType::CommentEdited => {
-                ReceiptKey::in_thread(&self.thread(), kind, format_args!("{} {id}", text_hash.0))
-            }
+        let Notification { kind, input, webhook_id, .. } = self.event;
+        // A comment can be edited again and again, even back to what it once said.
+        match input.message.id.as_ref().filter(|_| *kind != EventType::CommentEdited) {
             Some(id) => ReceiptKey::in_thread(&self.thread(), kind, id),
             None => ReceiptKey::webhook(self.platform.id, webhook_id),
         }
@@ -83,7 +80,7 @@ impl Pass<'_> {
         let (catalog, event) = (self.catalog.clone(), incoming.event);
         let echo = ReceiptKey::echo(&incoming.thread(), &event.text_hash);
         let is_echo = self.expected_echoes(&echo) > 0 || event.marked_as_echo;
-        let Addressed { woken, commanded } =
+        let Addressed { woken, commanded, first_excess } =
             if is_echo { Addressed::default() } else { Addressed::by(event, incoming.platform, &catalog) };
         self.check_room_to_wake(incoming, &woken)?;
 
@@ -91,6 +88,7 @@ impl Pass<'_> {
         // Commands come first, so that `/new` or `/model` holds for a request in the same comment.
         let mut wakes: Vec<_> =
             commanded.into_iter().map(|(agent, it)| self.obey(incoming, agent, it)).collect();
+        wakes.extend(first_excess.map(|agent| self.refuse_excess(incoming, agent)));
         wakes.extend(woken.into_iter().map(|agent| self.wake(incoming, agent)));
         if wakes.is_empty() {
             self.ignore(incoming, if is_echo { "echo" } else { "no_mention" });

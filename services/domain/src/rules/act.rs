@@ -11,6 +11,7 @@ use super::notice::Notice;
 use super::outbox::Origin;
 use super::{Pass, about_run};
 use crate::keys::TextHash;
+use crate::mention::Mentions;
 use crate::record::{Place, Receipt, ReceiptKey, Run, Seen, SentReply};
 use crate::schema;
 
@@ -33,6 +34,7 @@ impl Pass<'_> {
         &mut self,
         token: &Token,
         action: &Action,
+        mentions: &Mentions,
         key: Option<&Key>,
     ) -> Result<ActionAccepted, Problem> {
         let mut run = self.run_of(token)?.clone();
@@ -57,7 +59,7 @@ impl Pass<'_> {
                 }
                 self.count_action(&mut run, text.len())?;
                 let decision = self.reply(&mut run, text, hash, None);
-                self.hand_off_by_mention(&mut run, text);
+                self.hand_off_by_mention(&mut run, text, mentions);
                 ("reply", decision)
             }
             Action::Status { value } => {

@@ -60,8 +60,13 @@ impl Pass<'_> {
             input.context.retain(|comment| comment.id != *deleted);
             input.history.clear();
         }
-        run.wakers.retain(|waker| inputs.iter().any(|input| waker.is(&input.message.author)));
-        run.in_reply_to = inputs.last().and_then(|input| input.message.id.clone());
+        // The wakers of a handoff, for one, wrote none of its inputs.
+        if run.cause.is_none() {
+            run.wakers.retain(|waker| inputs.iter().any(|input| waker.is(&input.message.author)));
+        }
+        if run.in_reply_to == *deleted {
+            run.in_reply_to = inputs.last().and_then(|input| input.message.id.clone());
+        }
         self.replace_inputs(run, inputs);
         self.record_amendment("comment.withdrawn", run, incoming);
         if run.inputs == 0 {

@@ -31,7 +31,7 @@ impl Pass<'_> {
         let is_current =
             self.rows.links.get(&daemon).is_some_and(|link| link.socket.as_ref() == Some(socket));
         // Read first, so that the run is loaded together with the link.
-        if let DaemonReport::Finish(finish) = report {
+        if let DaemonReport::Finish(finish, _) = report {
             self.rows.runs.get(&finish.run);
         }
         match report {
@@ -40,7 +40,7 @@ impl Pass<'_> {
             DaemonReport::Disconnected(_) => {}
             // The order to close it may have been lost.
             _ if !is_current || self.socket_of(daemon).is_none() => self.turn_away(socket),
-            DaemonReport::Finish(finish) => self.finish(daemon, socket, finish),
+            DaemonReport::Finish(finish, mentions) => self.finish(daemon, socket, finish, mentions),
             DaemonReport::Activity(activity) => self.daemon_activity(daemon, activity),
             DaemonReport::Confirmed(attempt) => {
                 if let Some(mut run) = self.held_run(daemon, attempt).cloned() {
@@ -155,7 +155,7 @@ impl Pass<'_> {
     }
 
     fn try_again(&mut self, run: &mut Run) {
-        if !run.is_under_way() {
+        if run.ended_at.is_some() {
             return;
         }
         run.lost += 1;

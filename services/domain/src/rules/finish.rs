@@ -11,16 +11,17 @@ use super::notice::Notice;
 use super::{Pass, about_run};
 use crate::catalog::DaemonId;
 use crate::effect::Push;
+use crate::mention::Mentions;
 use crate::record::{Parked, Run, Socket, Stage};
 
 const MAX_PARKINGS: u32 = 24;
 const LONGEST_PARKING_SECS: u32 = 86_400;
 
 impl Pass<'_> {
-    pub(super) fn finish(&mut self, daemon: DaemonId, socket: &Socket, finish: &Finish) {
+    pub(super) fn finish(&mut self, daemon: DaemonId, socket: &Socket, finish: &Finish, mentions: &Mentions) {
         let attempt = Attempt { run: finish.run.clone(), attempt: finish.attempt };
         if let Some(mut run) = self.held_run(daemon, &attempt).cloned() {
-            self.take_result(&mut run, finish);
+            self.take_result(&mut run, finish, mentions);
             self.save_run(run);
         }
         // Read from the row, so that a repeat of an accepted result gets the same answer.
@@ -34,7 +35,7 @@ impl Pass<'_> {
         );
     }
 
-    fn take_result(&mut self, run: &mut Run, finish: &Finish) {
+    fn take_result(&mut self, run: &mut Run, finish: &Finish, mentions: &Mentions) {
         if let Some(resume) = &finish.resume
             && !run.is_aside()
             && let Some(conversation) = self.conversation_mut(run)
@@ -54,6 +55,8 @@ impl Pass<'_> {
         self.release(run, Stage::Finished);
         if finish.outcome == Outcome::Failed
             && let Some(error @ RunError { retry_after_secs: Some(secs), .. }) = &finish.error
+            // A command has no place in a session from which it could be offered again.
+            && !run.is_aside()
             && run.parked.is_none_or(|parked| parked.times < MAX_PARKINGS)
         {
             return self.park(run, (*secs).clamp(1, LONGEST_PARKING_SECS), error);
@@ -66,7 +69,7 @@ impl Pass<'_> {
         if let Some(text) =
             text.filter(|_| reply.is_some() && finish.outcome == Outcome::Completed && !run.is_command())
         {
-            self.hand_off_by_mention(run, text);
+            self.hand_off_by_mention(run, text, mentions);
         }
         let evidence = evidence.filter(|_| reply.is_none());
         let (state, reason, notice) = match finish.outcome {

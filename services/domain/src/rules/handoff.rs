@@ -18,12 +18,14 @@ use super::outbox::Origin;
 use super::start::{Start, Whereabouts};
 use super::{Pass, about_run};
 use crate::catalog::Agent;
-use crate::mention::Addressing;
+use crate::mention::Mentions;
 use crate::policy;
 use crate::record::{Chain, Input, Place, Receipt, ReceiptKey, Run, Seen, Spent};
 
 /// The request that the first agent was given goes along, if it is no larger than this.
 const REQUEST_BYTES: usize = 256 << 10;
+/// The agents that one reply can hand to. Each gets a copy of it, all inside one commit.
+const MAX_MENTIONS: usize = 16;
 
 /// How an agent is named as the author of a message to an agent.
 pub(super) fn as_author(agent: &Name) -> Author {
@@ -43,11 +45,11 @@ impl Pass<'_> {
     }
 
     /// A run hands to each agent that it mentions once, however often it names it.
-    pub(super) fn hand_off_by_mention(&mut self, run: &mut Run, reply: &str) {
+    pub(super) fn hand_off_by_mention(&mut self, run: &mut Run, reply: &str, mentions: &Mentions) {
         if self.handoff_targets(run).next().is_none() {
             return;
         }
-        for name in self.catalog.agents_in(&Addressing::in_markdown(reply).mentions) {
+        for name in self.catalog.agents_in(mentions).into_iter().take(MAX_MENTIONS) {
             if name != run.place.agent && !run.handed_to.contains(&name) {
                 let asks = format!("Take over from {}, as its reply asks.", run.place.agent);
                 let _ = self.hand_off(run, &name, reply, asks);

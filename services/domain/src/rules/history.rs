@@ -51,7 +51,6 @@ impl Pass<'_> {
 
     pub(super) fn forget_history(&mut self, run: &mut Run) {
         if run.history.take().is_some() {
-            run.queue = None;
             self.enqueue(run);
         }
     }

@@ -10,7 +10,7 @@ use super::notice::Notice;
 use super::{Pass, about_run};
 use crate::catalog::DaemonId;
 use crate::effect::Push;
-use crate::record::{Queue, Run, Stage, Thread};
+use crate::record::{Queue, Run, SessionKey, Stage, Thread};
 
 impl Pass<'_> {
     pub(super) fn save_run(&mut self, run: Run) {
@@ -47,11 +47,11 @@ impl Pass<'_> {
     /// Puts a waiting run in line for a slot, if it is first in its session and waits for nothing else.
     pub(super) fn enqueue(&mut self, run: &mut Run) {
         let first = self.rows.sessions.get(&run.session_key()).and_then(|session| session.runs.first());
-        if run.state != RunState::Queued
-            || first != Some(&run.id)
-            || run.parked_until(self.now).is_some()
-            || self.awaits_history(run)
-        {
+        if run.state != RunState::Queued || first != Some(&run.id) || run.parked_until(self.now).is_some() {
+            return;
+        }
+        if self.awaits_history(run) {
+            run.queue = None;
             return;
         }
         let queue = self.queue_of(run);
@@ -60,6 +60,15 @@ impl Pass<'_> {
         }
         self.agenda.newly_queued.entry(queue.clone()).or_default().push(run.id.clone());
         run.queue = Some(queue);
+    }
+
+    /// Moves a session's waiting run to the queue of the daemon that the session now has.
+    pub(super) fn requeue_first(&mut self, session: &SessionKey) -> Option<()> {
+        let first = self.rows.runs.get(self.rows.sessions.get(session)?.runs.first()?)?;
+        let mut first = (*first.queue.as_ref()? != self.queue_of(first)).then(|| first.clone())?;
+        self.enqueue(&mut first);
+        self.save_run(first);
+        Some(())
     }
 
     /// Ends a run against the agent's will, and tells the thread and the daemon.

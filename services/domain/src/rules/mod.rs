@@ -164,8 +164,8 @@ impl Pass<'_> {
                 let events_per_second = self.standing.plan.events_per_second;
                 return Ok(Answer::Event { accepted: self.accept(notification)?, events_per_second });
             }
-            Command::Act { token, action, idempotency_key } => {
-                return self.act(token, action, idempotency_key.as_ref()).map(Answer::Action);
+            Command::Act { token, action, mentions, idempotency_key } => {
+                return self.act(token, action, mentions, idempotency_key.as_ref()).map(Answer::Action);
             }
             Command::Ask { token, key, question } => {
                 return self.ask(token, key, question).map(Answer::Question);

@@ -64,7 +64,9 @@ impl Pass<'_> {
     /// Has the timers of a run, and of those that wait behind it in other threads, set afresh.
     pub(super) fn retime_session(&mut self, run: &RunId) {
         let session = self.rows.runs.get(run).and_then(|run| self.rows.sessions.get(&run.session_key()));
-        self.agenda.changed_runs.extend(session.into_iter().flat_map(|session| &session.runs).cloned());
+        self.agenda
+            .changed_runs
+            .extend(session.into_iter().flat_map(|session| &session.runs).chain([run]).cloned());
     }
 
     /// Sets `due_at` on every run that this pass changed, now that dispatch has had its say.

@@ -1,6 +1,7 @@
 //! Reminders and cron schedules. A firing and the move of its time commit together, under the
 //! instance's lock, so it happens once however many hubs saw that it was due.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use agenthub_protocol::event::Author;
 use agenthub_protocol::frame::Cause;
 use agenthub_protocol::id::{EventId, RunId};
 use agenthub_protocol::ledger::Decision;
-use agenthub_protocol::name::Name;
+use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::RunState;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::schedule::ScheduleSpec;
@@ -19,10 +20,11 @@ use super::notice::Notice;
 use super::outbox::Origin;
 use super::start::{Start, Whereabouts};
 use super::{Pass, about_place};
+use crate::catalog::PlatformId;
 use crate::command::Answer;
 use crate::credential::new_code;
 use crate::cron::Cron;
-use crate::record::{Chain, Firing, Input, Listed, Place, Run, Schedule, SessionKey, Waker};
+use crate::record::{Chain, Firing, Input, Place, Run, Schedule, SessionKey, Waker};
 use crate::view;
 
 /// Half is kept for the owner, whom agents and commenters must not be able to crowd out.
@@ -33,30 +35,24 @@ const MAX_REMINDERS_PER_CHAIN: u32 = 50;
 const POSTPONED_BY: Duration = Duration::from_mins(5);
 
 impl Pass<'_> {
-    /// Every schedule of the instance, as this pass has left them.
-    pub(super) fn timetable(&self) -> Vec<Listed> {
+    /// Every schedule of the instance, as this pass has left them: its name, thread and agent.
+    fn timetable(&self) -> impl Iterator<Item = (&Name, (PlatformId, &Key), &Name)> {
         let stored = self.rows.timetable.get(&()).into_iter().flatten();
-        let stored = stored.filter(|listed| !self.rows.schedules.is_changed(&listed.name)).cloned();
-        let changed = self.rows.schedules.changes().filter_map(|(_, schedule)| schedule).map(|it| Listed {
-            name: it.name.clone(),
-            thread: it.place.thread_key(),
-            agent: it.place.agent.clone(),
-        });
-        let mut all: Vec<_> = stored.chain(changed).collect();
-        all.sort_by(|a, b| a.name.cmp(&b.name));
-        all
+        let stored = stored.filter(|listed| !self.rows.schedules.is_changed(&listed.name));
+        let changed = self.rows.schedules.changes().filter_map(|(_, schedule)| schedule);
+        stored
+            .map(|it| (&it.name, (it.thread.platform, &it.thread.thread), &it.agent))
+            .chain(changed.map(|it| (&it.name, thread_of(&it.place), &it.place.agent)))
     }
 
     /// An agent's schedules in a thread, as far as somebody with this access may reach them.
     pub(super) fn schedules_in(&self, place: &Place, access: Access) -> Vec<Schedule> {
         let here = self
             .timetable()
-            .into_iter()
-            .filter(|it| it.thread == place.thread_key() && it.agent == place.agent);
-        here.filter_map(|it| self.rows.schedules.get(&it.name))
-            .filter(|it| it.access <= access)
-            .cloned()
-            .collect()
+            .filter(|&(_, thread, agent)| (thread, agent) == (thread_of(place), &place.agent));
+        let names: BTreeSet<_> = here.map(|(name, ..)| name).collect();
+        let schedules = names.into_iter().filter_map(|name| self.rows.schedules.get(name));
+        schedules.filter(|it| it.access <= access).cloned().collect()
     }
 
     pub(super) fn put_schedule(&mut self, name: &Name, spec: &ScheduleSpec) -> Result<Answer, Problem> {
@@ -72,7 +68,7 @@ impl Pass<'_> {
             return Err(Problem::invalid("agent", "the role `owner` may not wake it on this platform"));
         }
         let is_new = self.rows.schedules.get(name).is_none();
-        if is_new && self.timetable().len() >= MAX_PER_INSTANCE {
+        if is_new && self.timetable().count() >= MAX_PER_INSTANCE {
             return Err(Problem::new(
                 Code::Conflict,
                 format_args!("an instance may have {MAX_PER_INSTANCE} schedules"),
@@ -109,6 +105,7 @@ impl Pass<'_> {
             );
             return Err(Problem::new(Code::Conflict, why));
         }
+        spent.reminders += 1;
         let schedule = Schedule {
             name: self.name_in_thread("reminder", &run.place)?,
             place: run.place.clone(),
@@ -123,19 +120,18 @@ impl Pass<'_> {
                 session: run.session.clone(),
                 chain: run.chain.clone(),
                 granted: run.granted(),
+                spent: spent.clone(),
             },
         };
         self.save_schedule(schedule.clone())?;
-        spent.reminders += 1;
         self.save_spent(&run.place, &run.chain, spent);
         Ok(schedule)
     }
 
     /// A name for a schedule that is made in a thread, if there is room for one.
     pub(super) fn name_in_thread(&mut self, kind: &str, place: &Place) -> Result<Name, Problem> {
-        let timetable = self.timetable();
-        let here = timetable.iter().filter(|listed| listed.thread == place.thread_key()).count();
-        if here >= MAX_PER_THREAD || timetable.len() >= MAX_PER_INSTANCE / 2 {
+        let here = self.timetable().filter(|(_, thread, _)| *thread == thread_of(place)).count();
+        if here >= MAX_PER_THREAD || self.timetable().count() >= MAX_PER_INSTANCE / 2 {
             let why = format!(
                 "a thread may have {MAX_PER_THREAD} reminders and schedules, and all threads {}",
                 MAX_PER_INSTANCE / 2
@@ -168,9 +164,10 @@ impl Pass<'_> {
         Some(())
     }
 
-    pub(super) fn delete_schedules(&mut self, reason: &str, which: impl Fn(&Listed) -> bool) {
-        for listed in self.timetable().into_iter().filter(which) {
-            self.delete_schedule(&listed.name, reason);
+    pub(super) fn delete_schedules(&mut self, reason: &str, which: impl Fn(PlatformId, &Name) -> bool) {
+        let doomed = self.timetable().filter(|&(_, (platform, _), agent)| which(platform, agent));
+        for name in doomed.map(|(name, ..)| name.clone()).collect::<BTreeSet<_>>() {
+            self.delete_schedule(&name, reason);
         }
     }
 
@@ -217,13 +214,16 @@ impl Pass<'_> {
             access: *access,
         };
         let (author, cause, conversation, chain, ceiling) = match &schedule.firing {
-            Firing::Once { session, chain, granted } => (
-                as_author(&place.agent),
-                Cause::Reminder,
-                self.surviving(&key, session),
-                chain.clone(),
-                *granted,
-            ),
+            Firing::Once { session, chain, granted, spent } => {
+                self.save_spent(place, chain, self.spent(place, chain).at_least(spent));
+                (
+                    as_author(&place.agent),
+                    Cause::Reminder,
+                    self.surviving(&key, session),
+                    chain.clone(),
+                    *granted,
+                )
+            }
             Firing::Repeated { last_run, .. } => {
                 let last_run = last_run.as_ref().and_then(|id| self.rows.runs.get(id));
                 // A laptop that was closed for a week finds one run waiting, not hundreds.
@@ -256,6 +256,10 @@ impl Pass<'_> {
         self.save_run(run);
         Ok(id)
     }
+}
+
+fn thread_of(place: &Place) -> (PlatformId, &Key) {
+    (place.platform, &place.thread)
 }
 
 fn about_schedule(schedule: &Schedule, reason: Option<&str>) -> Decision {

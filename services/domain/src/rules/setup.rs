@@ -90,7 +90,7 @@ impl Pass<'_> {
         let platform = named(self.catalog.platforms(), "platform", name)?.clone();
         self.nudge(Nudge::Deliveries(platform.id));
         self.nudge(Nudge::DeadLetters(platform.id));
-        self.delete_schedules("platform_deleted", |it| it.thread.platform == platform.id);
+        self.delete_schedules("platform_deleted", |of, _| of == platform.id);
         Ok(self.delete_entry(&Entry::Platform(platform)))
     }
 
@@ -234,7 +234,7 @@ impl Pass<'_> {
             spec.handoff_from.remove(name);
             self.save_agent("updated", taker.id, &taker.name, spec);
         }
-        self.delete_schedules("agent_deleted", |it| it.agent == *name);
+        self.delete_schedules("agent_deleted", |_, agent| agent == name);
         Ok(self.delete_entry(&Entry::Agent(agent)))
     }
 
@@ -331,6 +331,11 @@ fn check_callbacks(spec: &PlatformSpec) -> Result<(), Problem> {
     }
     if spec.progress == Progress::Placeholder && !spec.actions.contains(&ActionType::Reply) {
         return Err(Problem::invalid("progress", "a placeholder is a reply, which `actions` lacks"));
+    }
+    let patterns: usize = spec.custom_actions.values().map(|action| schema::patterns(&action.schema)).sum();
+    if patterns > schema::MAX_PATTERNS {
+        let why = format!("may have {} patterns in all", schema::MAX_PATTERNS);
+        return Err(Problem::invalid("custom_actions", why));
     }
     for (name, action) in &spec.custom_actions {
         // It becomes the name of a model's tool.

@@ -140,7 +140,13 @@ impl Pass<'_> {
         if run.is_aside() {
             return self.lease_command(run);
         }
-        self.open_session(&run.session_key()).runs.push(run.id.clone());
+        // Its conversation may have been deleted while it waited for an approval or a retry.
+        let is_homeless = self.conversation(run).is_none();
+        let session = self.open_session(&run.session_key());
+        session.runs.push(run.id.clone());
+        if is_homeless && let Some(current) = session.current() {
+            run.session = current.id.clone();
+        }
         self.announce(run);
         self.enqueue(run);
     }

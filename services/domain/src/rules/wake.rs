@@ -38,6 +38,10 @@ impl Sender<'_> {
     pub(super) fn origin(&self) -> Origin<'_> {
         Origin::answering(&self.place, self.incoming.event)
     }
+
+    pub(super) fn is_bot(&self) -> bool {
+        self.incoming.event.input.message.author.bot
+    }
 }
 
 /// The run that a wake made or joined, or why there is none.
@@ -81,8 +85,12 @@ impl Pass<'_> {
         }
         let joined = cause.is_none().then(|| self.run_to_join(sender, bytes).cloned()).flatten();
         let (outcome, mut run) = match joined {
-            Some(run) => {
+            Some(mut run) => {
                 self.spend_wake(sender.origin())?;
+                // A person's request must not inherit what a bot's has spent.
+                if run.chain.hop > 0 && !sender.is_bot() {
+                    run.chain = self.chain_for(sender)?;
+                }
                 (WakeOutcome::Merged, run)
             }
             None => {
@@ -154,8 +162,7 @@ impl Pass<'_> {
 
     /// A person begins a chain. A bot may be answering an agent, so it continues the thread's latest.
     fn chain_for(&mut self, sender: &Sender) -> Result<Chain, &'static str> {
-        let is_bot = sender.incoming.event.input.message.author.bot;
-        let thread = is_bot.then(|| self.rows.threads.get(&sender.place.thread_key())).flatten();
+        let thread = sender.is_bot().then(|| self.rows.threads.get(&sender.place.thread_key())).flatten();
         let latest =
             thread.and_then(|thread| self.rows.runs.get(thread.open.iter().chain(&thread.ended).max()?));
         match latest.filter(|run| run.ended_at.is_none_or(|at| self.now < at + CHAIN_COOLS_AFTER)) {

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod interleavings;
+mod limits;
 mod over_time;
 mod races;
 mod simulator;

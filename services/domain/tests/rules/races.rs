@@ -15,7 +15,7 @@ use crate::simulator::{Simulator, change, failure};
 fn finish(hub: &mut Simulator, offer: &Assignment, text: &str) {
     let (text, resume) = (Some(text.to_owned()), Some("history".to_owned()));
     let finish = Finish { text, resume, ..Finish::new(offer.run.clone(), offer.attempt, Outcome::Completed) };
-    hub.one(hub.report(0, 1, DaemonReport::Finish(finish))).unwrap();
+    hub.one(hub.report(0, 1, DaemonReport::finish(finish))).unwrap();
 }
 
 fn with_an_offer(daemons: usize) -> (Simulator, Assignment) {
@@ -73,7 +73,7 @@ fn an_agent_that_is_deleted_and_made_again_has_no_run_and_no_history() {
 fn a_result_that_corrects_only_indentation_is_posted() {
     let (mut hub, offer) = with_an_offer(1);
     let action = Action::Reply { text: "if a:\n  b\n  c".to_owned() };
-    hub.one(Command::Act { token: offer.token.clone(), action, idempotency_key: None }).unwrap();
+    hub.one(Command::act(offer.token.clone(), action, None)).unwrap();
     finish(&mut hub, &offer, "if a:\n  b\nc");
     assert_eq!(hub.database.callbacks.len(), 2);
 }

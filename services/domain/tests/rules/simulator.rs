@@ -1,9 +1,9 @@
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agenthub_domain::catalog::{Catalog, DaemonId, Entry};
+use agenthub_domain::catalog::{Catalog, Daemon, DaemonId, Entry};
 use agenthub_domain::command::{Answer, Change, Command, DaemonReport, Notification, Timer};
 use agenthub_domain::credential::{Rotating, TokenHash};
 use agenthub_domain::effect::{Effect, Push};
@@ -15,22 +15,23 @@ use agenthub_domain::rows::{Rows, Table};
 use agenthub_domain::rules::{Instance, Nudge, World, decide};
 use agenthub_domain::tenancy::Standing;
 use agenthub_domain::time::Millis;
-use agenthub_protocol::callback::Callback;
+use agenthub_protocol::callback::{Callback, CallbackAnswer};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::frame::{Assignment, Attempt, Hello};
 use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::problem::Problem;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use serde_json::{from_value, json, to_value};
+use serde_json::{Value, from_value, json, to_value};
 
 const GATEWAY: &str = "gateway";
 
 #[derive(Default)]
 pub struct Database {
-    threads: HashMap<ThreadKey, Thread>,
-    receipts: HashMap<ReceiptKey, Receipt>,
+    pub threads: HashMap<ThreadKey, Thread>,
+    pub receipts: HashMap<ReceiptKey, Receipt>,
     pub sessions: HashMap<SessionKey, Session>,
     pub runs: HashMap<RunId, Run>,
     pub inputs: HashMap<InputKey, Arc<Input>>,
@@ -72,7 +73,9 @@ pub struct Simulator {
     pub database: Database,
     /// Effects since the test last took them.
     pub pushes: Vec<(u64, Push)>,
+    /// Without the activities that bypass the outbox.
     pub sends: Vec<(Arc<Callback>, u32)>,
+    pub decisions: Vec<Decision>,
     pub instance: Instance,
     pub daemon_ms: i64,
     /// Set to the time at which the gateway died.
@@ -91,6 +94,7 @@ impl Simulator {
             database: Database::default(),
             pushes: Vec::new(),
             sends: Vec::new(),
+            decisions: Vec::new(),
             instance: Instance {
                 keys: Arc::new(Keys::new(b"key")),
                 catalog: Arc::new(catalog),
@@ -103,17 +107,9 @@ impl Simulator {
             daemons: Vec::new(),
             rng: StdRng::seed_from_u64(0),
         };
-        let spec = json!({"callback": "http://example.test", "visibility": "private", "agents": ["claude"]});
-        let platform =
-            it.one(change(Change::PutPlatform("tracker".parse().unwrap(), from_value(spec).unwrap())));
-        it.key_id = to_value(platform.unwrap()).unwrap()["key"].as_str().unwrap().to_owned();
-        for name in (0..daemons).map(|number| format!("laptop-{number}")) {
-            it.one(change(Change::PutDaemon(
-                name.parse().unwrap(),
-                from_value(json!({"agents": ["claude"]})).unwrap(),
-            )))
-            .unwrap();
-            let daemon = &it.instance.catalog.daemons()[name.as_str()];
+        it.key_id = it.put_platform(json!({}))["key"].as_str().unwrap().to_owned();
+        for number in 0..daemons {
+            let daemon = it.put_daemon(number, &["claude"]).clone();
             it.daemons.push((daemon.id, daemon.tokens.current().clone()));
         }
         it
@@ -148,6 +144,7 @@ impl Simulator {
         each_table!(write, self.database, rows);
         self.instance.catalog = outcome.catalog;
         self.instance.ledger.seq += outcome.decisions.len() as i64;
+        self.decisions.extend(outcome.decisions);
         self.instance.standing.waiting_runs += outcome.tally.waiting_runs;
         self.instance.standing.stored_bytes += outcome.tally.text_bytes;
         self.daemon_ms += outcome.tally.usage.values().map(|usage| usage.daemon_ms).sum::<i64>();
@@ -156,7 +153,7 @@ impl Simulator {
         for effect in outcome.effects {
             match effect {
                 Effect::Push(socket, push) => self.pushes.push((socket.number, push)),
-                Effect::Send(send) => self.sends.push((send.callback, send.lease.unwrap())),
+                Effect::Send(send) => self.sends.extend(send.lease.map(|lease| (send.callback, lease))),
                 Effect::Show(..) => {}
                 Effect::Continue(timer) => left_over.push(Command::Timer(timer)),
             }
@@ -169,7 +166,7 @@ impl Simulator {
 
     fn load_fronts(&self, rows: &mut Rows) {
         fn first<T: Ord>(ids: impl Iterator<Item = T>, limit: usize) -> Vec<T> {
-            std::collections::BTreeSet::from_iter(ids).into_iter().take(limit).collect()
+            BTreeSet::from_iter(ids).into_iter().take(limit).collect()
         }
         for front in rows.queued.take_missed() {
             let queued = self.database.runs.values().filter(|run| run.queue.as_ref() == Some(&front.line));
@@ -217,17 +214,52 @@ impl Simulator {
             self.database.runs.values().filter(|run| is_due(run.due_at)).map(|run| run.id.clone()).collect();
         runs.sort();
         let dead = self.database.deliveries.values().filter(|it| is_due(it.stage.erase_at()));
+        let schedules = self.database.schedules.values().filter(|it| it.due_at <= self.now);
+        let schedules = BTreeSet::from_iter(schedules.map(|it| it.name.clone()));
         let timers = (runs.into_iter().map(Timer::ReviewRun))
+            .chain(schedules.into_iter().map(Timer::Fire))
             .chain(dead.map(|it| Timer::EraseDeadLetter(it.id.clone())))
             .chain(self.instance.catalog.platforms().values().map(|platform| Timer::SendDue(platform.id)));
         self.commit(timers.map(Command::Timer).collect());
+    }
+
+    /// When the first timer of any row is due.
+    pub fn next_timer(&self) -> Option<Millis> {
+        let Database { runs, schedules, deliveries, .. } = &self.database;
+        (runs.values().filter_map(|run| run.due_at))
+            .chain(schedules.values().map(|it| it.due_at))
+            .chain(deliveries.values().filter_map(|it| it.stage.send_at().or(it.stage.erase_at())))
+            .min()
+    }
+
+    /// Replaces the platform's spec with one that has these fields.
+    pub fn put_platform(&mut self, fields: Value) -> Value {
+        let mut spec =
+            json!({"callback": "http://example.test", "visibility": "private", "agents": ["claude"]});
+        spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let put = change(Change::PutPlatform("tracker".parse().unwrap(), from_value(spec).unwrap()));
+        to_value(self.one(put).unwrap()).unwrap()
+    }
+
+    pub fn put_agent(&mut self, name: &str, spec: Value) {
+        self.one(change(Change::PutAgent(name.parse().unwrap(), from_value(spec).unwrap()))).unwrap();
+    }
+
+    pub fn put_daemon(&mut self, number: usize, agents: &[&str]) -> &Daemon {
+        let (name, spec) = (format!("laptop-{number}"), from_value(json!({"agents": agents})).unwrap());
+        self.one(change(Change::PutDaemon(name.parse().unwrap(), spec))).unwrap();
+        &self.instance.catalog.daemons()[name.as_str()]
     }
 
     pub fn mention(&self, thread: usize, comment: usize) -> Command {
         let author = json!({"id": 1, "role": "member"});
         let event =
             json!({"type": "comment", "id": comment, "thread": thread, "author": author, "text": "@claude"});
-        let (key_id, webhook_id) = (self.key_id.clone(), "m".parse().unwrap());
+        self.event(comment, event)
+    }
+
+    pub fn event(&self, webhook_id: usize, event: Value) -> Command {
+        let (key_id, webhook_id) = (self.key_id.clone(), webhook_id.to_string().parse().unwrap());
         Command::Event(Box::new(Notification::new(
             from_value(event).unwrap(),
             key_id,
@@ -257,17 +289,24 @@ impl Simulator {
             running,
             abilities: [].into(),
         };
+        self.greet(daemon, socket, hello)
+    }
+
+    pub fn greet(&self, daemon: usize, socket: u64, hello: Hello) -> Command {
         self.report(daemon, socket, DaemonReport::Hello { token: self.daemons[daemon].1.clone(), hello })
     }
 
-    pub fn delivered(&self, (callback, lease): &(Arc<Callback>, u32), failure: Option<Failure>) -> Command {
+    pub fn delivered(&self, send: &(Arc<Callback>, u32), failure: Option<Failure>) -> Command {
+        self.answered(send, failure.map_or(Ok(CallbackAnswer::default()), Err))
+    }
+
+    pub fn answered(
+        &self,
+        (callback, lease): &(Arc<Callback>, u32),
+        result: Result<CallbackAnswer, Failure>,
+    ) -> Command {
         let platform = self.instance.catalog.platforms()["tracker"].id;
-        Command::Delivered {
-            platform,
-            delivery: callback.id.clone(),
-            lease: *lease,
-            result: failure.map_or(Ok(Default::default()), Err),
-        }
+        Command::Delivered { platform, delivery: callback.id.clone(), lease: *lease, result }
     }
 
     pub fn take_offers(&mut self) -> Vec<Assignment> {

@@ -99,29 +99,39 @@ impl Service {
         let span = Span::child("hub.accept", traceparent.as_deref());
         let trace = span.traceparent().map(Arc::from);
         let keys = self.store.keys(InstanceId(instance)).await.map_err(unavailable)?;
-        let is_small = json.len() <= INLINE_BYTES;
-        let prepare = move || {
+        let command = self.prepare(json.len(), move || {
             let event: Event = json::parse(&json)?;
             event.validate()?;
             let webhook_id = webhook_id.parse().map_err(|why| Problem::invalid(ID_HEADER, why))?;
-            Ok(Box::new(Notification { trace, ..Notification::new(event, key_id, webhook_id, &keys) }))
-        };
-        let notification = if is_small {
-            prepare()
-        } else {
-            let _turn = self.large_parses.acquire().await;
-            tokio::task::spawn_blocking(prepare).await.unwrap_or_else(|_| Err(Problem::unavailable()))
-        };
-        self.call(InstanceId(instance), Command::Event(notification?)).await
+            let notification = Notification { trace, ..Notification::new(event, key_id, webhook_id, &keys) };
+            Ok(Command::Event(Box::new(notification)))
+        });
+        self.call(InstanceId(instance), command.await?).await
     }
 
     async fn act(&self, request: Act) -> Result<Answer, Problem> {
         let (instance, token) = self.signed_run_token(&request.instance_name, &request.token).await?;
-        let action: Action = json::parse(&request.json)?;
-        action.validate()?;
-        let idempotency_key = request.idempotency_key.map(|key| key.parse()).transpose();
-        let idempotency_key = idempotency_key.map_err(|why| Problem::invalid(IDEMPOTENCY_HEADER, why))?;
-        self.call(instance, Command::Act { token, action, idempotency_key }).await
+        let command = self.prepare(request.json.len(), move || {
+            let action: Action = json::parse(&request.json)?;
+            action.validate()?;
+            let key = request.idempotency_key.map(|key| key.parse()).transpose();
+            let key = key.map_err(|why| Problem::invalid(IDEMPOTENCY_HEADER, why))?;
+            Ok(Command::act(token, action, key))
+        });
+        self.call(instance, command.await?).await
+    }
+
+    /// Reads a request of this many bytes: a large one on a thread that may block, and in its turn.
+    async fn prepare(
+        &self,
+        bytes: usize,
+        read: impl FnOnce() -> Result<Command, Problem> + Send + 'static,
+    ) -> Result<Command, Problem> {
+        if bytes <= INLINE_BYTES {
+            return read();
+        }
+        let _turn = self.large_parses.acquire().await;
+        tokio::task::spawn_blocking(read).await.unwrap_or_else(|_| Err(Problem::unavailable()))
     }
 
     /// Turns a stranger away before their request costs a parse or a place in a commit.

@@ -75,6 +75,7 @@ impl Pass<'_> {
             self.open_session(&sender.key).conversations.last_mut().filter(|_| about.is_none())
         {
             current.move_to(daemon);
+            self.requeue_first(&sender.key);
         }
         self.deliver(sender, input, Some(cause), about.map(|it| &it.id)).into()
     }

@@ -23,11 +23,10 @@ use super::Pass;
 use super::accept::Incoming;
 use super::notice::Notice;
 use super::outbox::Origin;
-
-use crate::budget::Spend;
+use super::wake::Sender;
+use crate::addressed::MAX_COMMANDS;
 use crate::catalog::Agent;
 use crate::mention::Invocation;
-use crate::record::Thread;
 
 const HELP: [(&str, &str); 13] = [
     ("/status", "what it is doing here"),
@@ -87,7 +86,7 @@ impl Pass<'_> {
         let is_among = |names: &[Name]| names.contains(&command.name);
         // A word that is no command is the author's text, which the ledger must not keep.
         let mut recorded = name;
-        let Done { words, run, refusal } = match name {
+        let done = match name {
             _ if sender.key.access == Access::None => {
                 Done { refusal: Some("not_allowed"), ..Done::default() }
             }
@@ -127,19 +126,24 @@ impl Pass<'_> {
                 help.into()
             }
         };
+        self.answer_command(sender, done, recorded)
+    }
+
+    pub(super) fn refuse_excess(&mut self, incoming: &Incoming, agent: &Agent) -> Wake {
+        let words = format!("Only the first {MAX_COMMANDS} commands of that comment were followed.");
+        self.answer_command(&self.sender(incoming, agent), Done::refused("too_many_commands", words), "")
+    }
+
+    fn answer_command(&mut self, sender: &Sender, Done { words, run, refusal }: Done, name: &str) -> Wake {
         // A command takes effect whatever the budget, which is only there to end a loop of comments.
-        if let Some(words) = words {
-            let thread = self.rows.threads.get_or_put(&sender.place.thread_key(), Thread::default);
-            if thread.wakes.spend(self.catalog.settings().thread_wakes_per_hour, self.now) == Spend::Granted {
-                self.post_notice(
-                    Origin { run: run.as_ref(), ..sender.origin() },
-                    &Notice::Command(&words),
-                    None,
-                );
-            }
+        if let Some(words) = words
+            && sender.key.access != Access::None
+            && self.spend_wake(sender.origin()).is_ok()
+        {
+            self.post_notice(Origin { run: run.as_ref(), ..sender.origin() }, &Notice::Command(&words), None);
         }
         let outcome = if refusal.is_some() { WakeOutcome::Refused } else { WakeOutcome::Command };
-        self.record_wake(sender, outcome, run, refusal.or(Some(recorded)))
+        self.record_wake(sender, outcome, run, refusal.or(Some(name)))
     }
 }
 

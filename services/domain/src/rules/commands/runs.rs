@@ -101,9 +101,12 @@ impl Pass<'_> {
             )
             .into();
         };
-        if let Err(reason) = self.spend_wake(sender.origin()) {
-            return Woken::Err(reason).into();
-        }
+        // A bot that retries each failure is a loop like any other.
+        let chain = if sender.is_bot() { self.next_hop(&run.chain, sender.origin()) } else { Ok(run.chain) };
+        run.chain = match chain.and_then(|chain| self.spend_wake(sender.origin()).map(|()| chain)) {
+            Ok(chain) => chain,
+            Err(reason) => return Woken::Err(reason).into(),
+        };
         if let Err(problem) = self.retry(&mut run) {
             return problem.into();
         }
