@@ -74,6 +74,14 @@ impl Connection {
         }
     }
 
+    pub(crate) async fn roll_back(self) -> Result<()> {
+        match self {
+            Self::SqliteWriter(transaction) => Ok(transaction.rollback().await?),
+            Self::PostgresWriter(transaction) => in_time(transaction.rollback()).await,
+            Self::SqliteReader(_) | Self::PostgresReader(_) => Ok(()),
+        }
+    }
+
     /// `sql` must be made of this crate's own text. Data goes in `parameters`.
     pub(crate) async fn query(&mut self, sql: &str, parameters: Vec<Value>) -> Result<Vec<Row>> {
         match self.driver() {

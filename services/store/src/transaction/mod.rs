@@ -16,6 +16,7 @@ use crate::{Result, Store};
 pub struct Transaction {
     store: Store,
     connection: Connection,
+    has_written: bool,
     /// Those of the instances asked for that exist, in the order of their ids.
     pub locked: Vec<Locked>,
 }
@@ -41,14 +42,20 @@ impl Store {
             outcome: None,
             known,
         });
-        Ok(Transaction { store: self.clone(), connection, locked: locked.collect() })
+        Ok(Transaction { store: self.clone(), connection, has_written: false, locked: locked.collect() })
     }
 }
 
 impl Transaction {
     /// After a failure here, the transaction may or may not have committed.
     pub async fn commit(self) -> Result<Vec<(InstanceId, Option<Outcome>)>> {
-        self.connection.commit().await?;
+        // Postgres logs a row lock, and would wait for the disk to commit nothing else. Most activities
+        // write nothing, and replies queue behind them.
+        if self.has_written {
+            self.connection.commit().await?
+        } else {
+            self.connection.roll_back().await?
+        }
         let outcomes = self.locked.into_iter().map(|Locked { id, outcome, known, .. }| {
             if outcome.as_ref().is_some_and(|outcome| !outcome.catalog_changes.is_empty()) {
                 self.store.known.insert(id, known);

@@ -33,7 +33,8 @@ impl Transaction {
             catalogs(locked),
             ledgers(locked, now),
         ];
-        let statements = statements.into_iter().flatten().chain([usage(locked)]).flatten().collect();
+        let statements: Vec<_> = statements.into_iter().flatten().chain([usage(locked)]).flatten().collect();
+        self.has_written = !statements.is_empty();
         self.connection.write_together(statements).await?;
         self.nudge(now).await
     }
@@ -41,6 +42,7 @@ impl Transaction {
     async fn nudge(&mut self, now: Millis) -> Result<()> {
         for Locked { id, outcome, .. } in &mut self.locked {
             for nudge in outcome.iter().flat_map(|outcome| &outcome.nudges) {
+                self.has_written = true;
                 let (sql, parameters) = match nudge {
                     Nudge::OpenRuns => (
                         "UPDATE runs SET due_at = $2 WHERE instance = $1 AND due_at > $2 AND state IN ('queued', 'running', 'waiting')",
