@@ -42,6 +42,8 @@ enum Command {
     Faults(faults::Options),
     /// Measures the daemon: its memory, and how fast it starts and ends an agent
     Daemon(daemon::Options),
+    /// Measures what a flood of activities adds to reply latency, and to memory behind a slow platform
+    Progress(bench::progress::Options),
 }
 
 // One thread, so that the generator takes as little from the hub as it can.
@@ -66,6 +68,9 @@ async fn main() -> Result<ExitCode> {
 async fn run(arguments: Arguments, parties: &Parties) -> Result<bool> {
     if let Some(Command::Daemon(options)) = &arguments.command {
         return print(&daemon::run(options).await?, arguments.json).map(|()| true);
+    }
+    if let Some(Command::Progress(options)) = &arguments.command {
+        return print(&bench::progress::run(options, parties).await?, arguments.json).map(|()| true);
     }
     if let Some(Command::Faults(options)) = arguments.command {
         let report = faults::run(&options, parties).await?;

@@ -33,12 +33,17 @@ pub async fn lift_wake_budget(owner: &Owner) -> Result<()> {
     Ok(())
 }
 
+/// A platform that takes replies and one other kind of callback.
+pub fn spec(address: SocketAddr, other: ActionType) -> Result<PlatformSpec> {
+    Ok(PlatformSpec {
+        actions: [ActionType::Reply, other].into(),
+        ..PlatformSpec::new(format!("http://{address}/").parse()?, Visibility::Private, [AgentPattern::All])
+    })
+}
+
 /// Registers a platform that is called back at `address`, and returns its secret.
 pub async fn register(owner: &Owner, name: &str, address: SocketAddr) -> Result<Secret> {
-    let spec = PlatformSpec {
-        actions: [ActionType::Reply, ActionType::Status].into(),
-        ..PlatformSpec::new(format!("http://{address}/").parse()?, Visibility::Private, [AgentPattern::All])
-    };
+    let spec = spec(address, ActionType::Status)?;
     owner.put_platform(&name.parse()?, &spec).await?.secret.context("the new platform has no secret")
 }
 

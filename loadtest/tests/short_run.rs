@@ -76,3 +76,19 @@ fn every_figure_of_the_daemon_is_measured() {
         assert!(0.0 < number.as_f64().unwrap(), "{name}: {figure}");
     }
 }
+
+#[test]
+fn progress_is_measured_on_one_hub_and_on_a_cluster() {
+    for layout in [None, Some("--cluster")] {
+        let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
+            .args("progress --json --runs 4 --daemons 2 --rate 20 --rounds 1".split(' '))
+            .args("--duration 1 --settle 0 --slow-duration 1".split(' ').chain(layout))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+        for figure in ["/quiet/reply_ms/p50", "/flooded/reply_ms/p99", "/slow_platform/peak_mib"] {
+            assert!(0.0 < report.pointer(figure).unwrap().as_f64().unwrap(), "{figure}: {report}");
+        }
+    }
+}

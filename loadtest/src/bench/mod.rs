@@ -4,6 +4,7 @@ mod daemon;
 mod history;
 mod options;
 mod postgres;
+pub mod progress;
 mod report;
 mod rig;
 mod scene;

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum, value_parser};
 use serde::Serialize;
 
+use super::server::Layout;
 use crate::programs::Programs;
 
 const CLUSTER_INSTANCES: u32 = 16;
@@ -88,6 +89,14 @@ impl Options {
 
     pub fn instances(&self) -> u32 {
         self.instances.unwrap_or(if self.cluster { CLUSTER_INSTANCES } else { 1 })
+    }
+
+    pub(super) fn layout(&self) -> Layout {
+        if self.cluster {
+            Layout::Cluster { direct: self.direct }
+        } else {
+            Layout::Embedded { postgres: self.postgres }
+        }
     }
 
     pub fn duration(&self) -> Duration {

@@ -96,7 +96,7 @@ impl fmt::Display for ByRole {
 
 #[derive(Serialize)]
 pub struct Latency {
-    p50: f64,
+    pub p50: f64,
     p90: f64,
     pub p99: f64,
     max: f64,

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 
 use agenthub_protocol::owner::{DeliveryQuery, DeliveryState};
 use agenthub_sdk::{Owner, Platform};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tokio::net::TcpListener;
-use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
 use super::daemon;
@@ -36,8 +35,7 @@ pub struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     pub async fn start(options: &'a Options, parties: &Parties) -> Result<Self> {
-        let server =
-            timeout(PATIENCE, Server::start(options)).await.context("the hub was not ready in time")??;
+        let server = Server::start(&options.programs, options.layout()).await?;
         let (parties, dismissal) = parties.group();
         Ok(Self { options, dismissal, parties, server })
     }
@@ -45,10 +43,7 @@ impl<'a> Rig<'a> {
     /// Hangs up first, so that the server has no sockets to drain.
     pub async fn stop(self) -> Result<()> {
         drop(self.dismissal);
-        match self.server {
-            Server::Cluster { cluster, .. } => cluster.stop().await,
-            Server::Embedded(_) => Ok(()),
-        }
+        self.server.stop().await
     }
 
     pub fn usage(&self) -> Result<Usage> {

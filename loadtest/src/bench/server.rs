@@ -10,10 +10,12 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
-use super::options::Options;
 use super::postgres::Postgres;
+use super::traffic::PATIENCE;
 use crate::cluster::{self, Cluster, Folder, Process, Role};
+use crate::programs::Programs;
 
 pub enum Server {
     Embedded(Embedded),
@@ -26,14 +28,36 @@ pub enum Server {
     },
 }
 
+#[derive(Clone, Copy)]
+pub enum Layout {
+    Embedded { postgres: bool },
+    Cluster { direct: bool },
+}
+
 impl Server {
-    pub async fn start(options: &Options) -> Result<Self> {
-        if !options.cluster {
-            return Ok(Self::Embedded(Embedded::start(options).await?));
+    pub async fn start(programs: &Programs, layout: Layout) -> Result<Self> {
+        let starting = async {
+            match layout {
+                Layout::Embedded { postgres } => {
+                    Embedded::start(programs, postgres).await.map(Self::Embedded)
+                }
+                Layout::Cluster { direct } => Self::start_cluster(programs, direct).await,
+            }
+        };
+        timeout(PATIENCE, starting).await.context("the hub was not ready in time")?
+    }
+
+    pub async fn stop(self) -> Result<()> {
+        match self {
+            Self::Cluster { cluster, .. } => cluster.stop().await,
+            Self::Embedded(_) => Ok(()),
         }
-        let cluster = Cluster::start(&options.programs, Folder::temporary()?, &[]).await?;
+    }
+
+    async fn start_cluster(programs: &Programs, direct: bool) -> Result<Self> {
+        let cluster = Cluster::start(programs, Folder::temporary()?, &[]).await?;
         let processes = cluster.processes()?;
-        Ok(Self::Cluster { cluster, processes, direct: options.direct, next_replica: Cell::new(0) })
+        Ok(Self::Cluster { cluster, processes, direct, next_replica: Cell::new(0) })
     }
 
     pub fn cluster(&self) -> Result<&Cluster> {
@@ -103,13 +127,13 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    async fn start(options: &Options) -> Result<Self> {
-        let bin = options.programs.agenthub()?;
+    async fn start(programs: &Programs, postgres: bool) -> Result<Self> {
+        let bin = programs.agenthub()?;
         let data = TempDir::new()?;
-        let postgres = options.postgres.then(Postgres::start).transpose()?;
+        let postgres = postgres.then(Postgres::start).transpose()?;
         let database = postgres.as_ref().map(|postgres| ("AGENTHUB__DATABASE__URL", postgres.url.as_str()));
         let mut command = Command::new(&bin);
-        options.programs.set_environment(command.as_std_mut(), database.as_slice());
+        programs.set_environment(command.as_std_mut(), database.as_slice());
         let mut hub = command
             .env("HOME", data.path())
             .args(["serve", "--listen", "127.0.0.1:0", "--data"])
