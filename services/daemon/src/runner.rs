@@ -99,11 +99,10 @@ impl Runner {
         let (agent, session) = notes.apply(agent, &assignment)?;
         // The hub's handle may be of another workspace, and then is no sign that a history was lost.
         assignment.session.resume.take_if(|_| notes.has_choices());
+        notes.remember_request(&assignment);
         let assignment = Arc::new(assignment);
         let answer = self.run_agent(&agent, &session, assignment.clone(), control, finish).await?;
-        if let Err(error) = notes.remember(&assignment, answer.as_deref()) {
-            warn!(%error, "cannot keep this exchange for `/history`");
-        }
+        notes.remember_answer(&assignment, answer.as_deref());
         Ok(answer)
     }
 

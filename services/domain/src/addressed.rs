@@ -29,14 +29,15 @@ impl<'a> Addressed<'a> {
                 names.iter().filter(|name| policy::reaches(&platform.spec, name) && seen.insert(*name));
             names.filter_map(|name| Some(&**catalog.agents().get(name)?)).collect::<Vec<_>>()
         };
+        let mentioned = named(&event.mentions);
         let given = match &event.addressees {
             Addressees::Direct(name) => name.as_slice(),
             Addressees::Listed(names) => names,
-            Addressees::Mentioned(mentions) => {
+            Addressees::Mentioned => {
                 let to = |command: &'a Invocation| {
                     reached(&named(&command.to)).into_iter().map(move |agent| (agent, command))
                 };
-                return Self::new(reached(&named(mentions)), event.commands.iter().flat_map(to));
+                return Self::new(reached(&mentioned), event.commands.iter().flat_map(to));
             }
         };
         // The platform says who is addressed. The text can only say which of them a command is for.
@@ -44,7 +45,9 @@ impl<'a> Addressed<'a> {
         let commands: Vec<(HashSet<_>, _)> =
             event.commands.iter().map(|it| (named(&it.to).into_iter().collect(), it)).collect();
         let is_for = |to: &HashSet<Name>, agent: &Agent| to.is_empty() || to.contains(&agent.name);
-        let woken = given.iter().filter(|agent| !commands.iter().any(|(to, _)| is_for(to, agent)));
+        let woken = given.iter().filter(|agent| {
+            mentioned.contains(&agent.name) || !commands.iter().any(|(to, _)| is_for(to, agent))
+        });
         let commanded = commands.iter().flat_map(|(to, command)| {
             given.iter().filter(move |agent| is_for(to, agent)).map(move |agent| (*agent, *command))
         });

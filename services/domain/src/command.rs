@@ -83,7 +83,7 @@ impl DaemonReport {
             (*code, *message) = (format!("{code:.100}"), format!("{message:.2000}"));
         }
         let finish = as_failure_if_invalid(&finish).unwrap_or(finish);
-        let mentions = Addressing::in_markdown(finish.text.as_deref().unwrap_or_default()).mentions;
+        let mentions = Mentions::in_reply(finish.text.as_deref().unwrap_or_default());
         Self::Finish(finish, mentions)
     }
 }
@@ -180,6 +180,7 @@ pub struct Notification {
     pub thread: Key,
     pub channel: Option<Key>,
     pub addressees: Addressees,
+    pub mentions: Mentions,
     pub commands: Vec<Invocation>,
     /// The suggestion, and whether it was accepted.
     pub verdict: Option<(DeliveryId, bool)>,
@@ -195,7 +196,7 @@ pub enum Addressees {
     /// A direct message. It wakes this agent alone, whoever else it mentions.
     Direct(Option<Name>),
     Listed(Vec<Name>),
-    Mentioned(Mentions),
+    Mentioned,
 }
 
 impl Notification {
@@ -210,7 +211,7 @@ impl Notification {
         let addressees = match (event.direct.as_ref().filter(|agent| !agent.is_empty()), &event.mentions) {
             (Some(agent), _) => Addressees::Direct(name(agent)),
             (None, Some(listed)) => Addressees::Listed(listed.iter().filter_map(name).collect()),
-            (None, None) => Addressees::Mentioned(mentions),
+            (None, None) => Addressees::Mentioned,
         };
         let text_hash = keys.hash_text(&text);
         let message = Comment { id: event.id, author: event.author, text, attachments: event.attachments };
@@ -228,6 +229,7 @@ impl Notification {
             thread: event.thread,
             channel: event.channel,
             addressees,
+            mentions,
             commands,
             verdict: event.suggestion.zip(event.accepted),
             marked_as_echo: event.delivery.is_some_and(|id| id.parse::<DeliveryId>().is_ok()),
@@ -248,7 +250,7 @@ impl Command {
     /// Reads a reply's mentions now, so that the commit, which others share, need not.
     pub fn act(token: Token, action: Action, idempotency_key: Option<Key>) -> Self {
         let mentions = match &action {
-            Action::Reply { text } => Addressing::in_markdown(text).mentions,
+            Action::Reply { text } => Mentions::in_reply(text),
             _ => Mentions::default(),
         };
         Self::Act { token, action, mentions, idempotency_key }

@@ -1,14 +1,18 @@
 //! When a schedule fires.
 
+use croner::Weekday;
+use jiff::civil::Date;
 use agenthub_protocol::problem::Problem;
 use croner::parser::{CronParser, Seconds, Year};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
 use crate::time::Millis;
 
 const LONGEST_EXPRESSION: usize = 200;
+/// The longest wait for a leap day.
+const DAYS_AHEAD: usize = 8 * 366;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Cron {
@@ -30,6 +34,15 @@ impl Cron {
             Problem::invalid("cron", format_args!("must be five fields, such as `0 9 * * MON-FRI`: {why}"))
         })?;
         let from = Timestamp::from(Millis(now.0 - now.0 % 1000)).to_zoned_datetime(zone);
+        // The search for a date that never comes, such as 30 February, would go on for millennia.
+        let is_match = |date: Date| {
+            let (month, weekday) = (date.month() as u32, Weekday::from_days_from_sunday(date.weekday().to_sunday_zero_offset() as u32));
+            cron.pattern.month_match(month).unwrap_or(false)
+                && cron.pattern.day_match(date.year().into(), month, date.day() as u32, weekday).unwrap_or(false)
+        };
+        if !from.date().series(1.day()).take(DAYS_AHEAD).any(is_match) {
+            return Err(Problem::invalid("cron", "does not fire in the next eight years"));
+        }
         let next =
             cron.find_next_occurrence(&from, false).map_err(|_| Problem::invalid("cron", "never fires"))?;
         Ok(Millis(next.timestamp().as_millisecond()))

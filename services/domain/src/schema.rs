@@ -5,10 +5,12 @@
 
 use agenthub_protocol::problem::Problem;
 use jsonschema::{PatternOptions, Validator};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 const UNBOUNDED: [&str; 5] =
     ["$ref", "$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems"];
+/// Each can make the hub read the whole input once more.
+const MAX_OBJECTS: usize = 64;
 const PATTERN_BYTES: usize = 256 << 10;
 /// In all the schemas of one platform. Each can take milliseconds to compile.
 pub const MAX_PATTERNS: usize = 32;
@@ -19,6 +21,9 @@ pub fn compile(schema: &Value) -> Result<Validator, String> {
     }
     if let Some(keyword) = UNBOUNDED.iter().find(|keyword| uses(schema, keyword)) {
         return Err(format!("may not use `{keyword}`"));
+    }
+    if objects(schema) > MAX_OBJECTS {
+        return Err(format!("may hold {MAX_OBJECTS} JSON objects"));
     }
     let options =
         jsonschema::options().with_pattern_options(PatternOptions::regex().size_limit(PATTERN_BYTES));
@@ -38,19 +43,22 @@ pub fn check(validator: &Validator, input: &Value) -> Result<(), Problem> {
 }
 
 pub fn patterns(schema: &Value) -> usize {
-    let own = usize::from(schema["pattern"].is_string())
-        + schema["patternProperties"].as_object().map_or(0, |fields| fields.len());
-    own + match schema {
-        Value::Object(fields) => fields.values().map(patterns).sum(),
-        Value::Array(items) => items.iter().map(patterns).sum(),
-        _ => 0,
-    }
+    count(schema, &|it| {
+        usize::from(it["pattern"].is_string()) + it["patternProperties"].as_object().map_or(0, Map::len)
+    })
+}
+
+fn objects(schema: &Value) -> usize {
+    count(schema, &|it| it.is_object().into())
 }
 
 fn uses(schema: &Value, keyword: &str) -> bool {
-    match schema {
-        Value::Object(fields) => fields.iter().any(|(name, value)| name == keyword || uses(value, keyword)),
-        Value::Array(items) => items.iter().any(|item| uses(item, keyword)),
-        _ => false,
-    }
+    count(schema, &|it| it.get(keyword).is_some().into()) > 0
+}
+
+/// Sums `each` over a value and all that it holds.
+fn count(value: &Value, each: &dyn Fn(&Value) -> usize) -> usize {
+    let inner =
+        value.as_object().into_iter().flat_map(Map::values).chain(value.as_array().into_iter().flatten());
+    each(value) + inner.map(|it| count(it, each)).sum::<usize>()
 }

@@ -34,9 +34,9 @@ async fn history_and_search_answer_during_a_run_and_show_only_this_thread() {
     let busy = laptop.platform.wake(&with(comment("t", "@claude slowly"), json!({"channel": "shop"}))).await;
     laptop.reached("busy").await;
 
-    let history = "The last 2 of 2:\n\n    bob: @claude the refund\n    ```\n    @all\n\n    claude: The Refund is 12.\n    Nothing else.";
+    let history = "The last 3 of 3:\n\n    bob: @claude the refund\n    ```\n    @all\n\n    claude: The Refund is 12.\n    Nothing else.\n\n    bob: @claude slowly";
     assert_eq!(say("t", "@claude /history").await, history);
-    assert!(say("t", "@claude /history 1").await.starts_with("The last 1 of 2:\n\n    claude"));
+    assert!(say("t", "@claude /history 1").await.starts_with("The last 1 of 3:\n\n    bob"));
     assert_eq!(
         say("t", "@claude /search REFUND 12").await,
         "The last 1 of 1:\n\n    claude: The Refund is 12."
@@ -54,7 +54,10 @@ async fn history_and_search_answer_during_a_run_and_show_only_this_thread() {
 
 #[tokio::test]
 async fn a_thread_chooses_among_the_listed_workspaces_and_commands() {
-    let mut laptop = Laptop::with_script(r#"head -c 11 | grep '^/' || { ls | xargs; touch mine; }"#).await;
+    let mut laptop = Laptop::with_script(
+        r#"head -c 11 | grep '^/' || { while [ -e ~/hold ]; do sleep 0.02; done; ls | xargs; touch mine; }"#,
+    )
+    .await;
     laptop.sh("mkdir ../handbook; cd ../handbook; git init -q; touch guide.md").await;
     laptop.agent += "commands = ['ssh']\nworkspaces.docs.path = 'handbook'\n";
     laptop.start().await;
@@ -72,8 +75,17 @@ async fn a_thread_chooses_among_the_listed_workspaces_and_commands() {
     laptop.say("@claude /dir Docs").await;
     assert_eq!(first_line("@claude list").await, "guide.md");
     assert_eq!(laptop.answer_to(&mention("other")).await.lines().next(), Some("refund.txt"));
-    laptop.say("@claude /dir default").await;
-    assert_eq!(first_line("@claude list").await, "mine refund.txt");
+    // A request keeps the workspace that it was asked under, and one in the same comment gets the new one.
+    laptop.sh("touch ~/hold").await;
+    laptop.platform.wake(&mention("t")).await;
+    let (before, with_it) = (mention("t"), comment("t", "@claude /dir default\n@claude list"));
+    laptop.platform.notify(&before).await;
+    laptop.answer_to(&with_it).await;
+    laptop.sh("rm ~/hold").await;
+    for (event, files) in [(before, "guide.md mine"), (with_it, "mine refund.txt")] {
+        let reply = laptop.platform.callback(json!({"in_reply_to": event["id"], "notice": null})).await;
+        assert_eq!(text(&reply["text"]).lines().next(), Some(files));
+    }
 }
 
 #[tokio::test]

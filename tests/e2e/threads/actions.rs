@@ -101,3 +101,19 @@ async fn created_comments_and_links_are_kept_as_evidence(backend: Backend) {
     assert_has(&stage.hub.run(&run["run"]).await, json!({"posts": [post], "evidence": evidence}));
     stage.hub.ledger_entry(with(post, json!({"kind": "delivery.delivered"}))).await;
 }
+
+#[tokio::test]
+async fn nobody_judges_a_suggestion_of_another_persons_session() {
+    let mut stage = Stage::new(Backend::Sqlite).await;
+    stage.put_agent("claude", json!({"scope": "user"})).await;
+    stage.tracker.change(json!({"actions": ["reply", "suggestion"]})).await;
+    let run = stage.start_run("t").await;
+    let id =
+        stage.hub.act(&run, json!({"type": "suggestion", "text": "Split it."})).await.expect(202)["delivery"]
+            .clone();
+    for (author, outcome) in [(admin(), "refused"), (bob(), "queued")] {
+        let verdict =
+            json!({"type": "verdict", "thread": "t", "author": author, "suggestion": id, "accepted": true});
+        assert_has(&stage.tracker.notify(&verdict).await["wakes"], json!([{"outcome": outcome}]));
+    }
+}

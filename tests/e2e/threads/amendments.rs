@@ -49,5 +49,19 @@ async fn an_edit_wakes_nobody_and_a_deletion_withdraws_what_waits(backend: Backe
         &stage.link.next_run().await,
         json!({"run": merged, "messages": [{"text": "@claude the tax"}], "material": []}),
     );
+    // Nor does a deleted comment come back as material, or with a retry.
+    let (aside, request) = (comment("u", "The password is hunter2."), mention("u"));
+    let failed = stage.offer(&with(request.clone(), json!({"context": [aside]}))).await;
+    let retry = async |stage: &Stage| {
+        stage.hub.owner().trigger(&format!("/v1/runs/{}/retry", failed["run"].as_str().unwrap())).await
+    };
+    assert!(stage.link.finish(&failed, json!({"outcome": "failed"})).await);
+    stage.tracker.notify(&deletion(&aside)).await;
+    retry(&stage).await.expect(200);
+    let again = stage.link.next_run().await;
+    assert_eq!(again["material"], json!([]));
+    assert!(stage.link.finish(&again, json!({"outcome": "failed"})).await);
+    stage.tracker.notify(&deletion(&request)).await;
+    retry(&stage).await.expect(409);
     stage.tracker.send(&with(deletion(&kept), json!({"id": null}))).await.invalid("id");
 }

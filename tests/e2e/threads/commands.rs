@@ -59,6 +59,7 @@ async fn a_run_is_stopped_retried_and_continued_by_those_who_may(backend: Backen
     stage.say(admin(), "t", "@claude /retry").await;
     let again = stage.link.next_run().await;
     assert_has(&again, json!({"run": run["run"], "attempt": 2, "messages": run["messages"]}));
+    assert_says(&stage.command(&comment("t", "@claude /retry")).await, "nothing to retry");
     stage.link.complete(&again, "Done.").await;
     assert_says(&stage.command(&comment("t", "@claude /retry")).await, "no failed or stopped request");
     assert_says(&stage.command(&comment("t", "@claude /status")).await, "completed");
@@ -113,5 +114,16 @@ async fn the_daemon_answers_its_commands_beside_a_busy_agent(backend: Backend) {
     assert!(
         reasons.iter().all(|entry| text(&entry["reason"]) != "shell"),
         "the ledger holds a comment's words"
+    );
+}
+
+#[tokio::test]
+async fn a_listed_mention_can_hold_a_command_and_a_request() {
+    let stage = Stage::new(Backend::Sqlite).await;
+    let mut event = comment("t", "@claude /status\n@claude also fix the refund");
+    event["mentions"] = json!(["claude"]);
+    assert_has(
+        &stage.tracker.notify(&event).await["wakes"],
+        json!([{"outcome": "command"}, {"outcome": "queued"}]),
     );
 }

@@ -70,7 +70,7 @@ async fn two_agents_that_always_answer_each_other_make_four_runs(backend: Backen
                 json!({"agent": next, "cause": {"kind": "handoff", "from": from}, "messages": messages}),
             );
             // Only what was written in the thread goes along.
-            assert_has(&run["material"], if hop == 0 { json!([{"id": request["id"]}]) } else { json!([]) });
+            assert_has(&run["material"], json!([{"id": request["id"]}]));
         }
     }
     stage.hub.drained().await;
@@ -98,6 +98,13 @@ async fn an_action_hands_off_once_and_with_no_more_access(backend: Backend) {
         &taken,
         json!({"run": first["run"], "access": "write", "messages": [{"text": "Test the refund."}]}),
     );
+    // The daemon restarts, and the agent does the same again.
+    stage.link = stage.laptop.connect_holding(&[&taken]).await;
+    let run = stage.link.next_run().await;
+    assert_has(
+        &stage.hub.act(&run, handoff("codex")).await.expect(202),
+        json!({"run": first["run"], "duplicate": true}),
+    );
     stage.link.complete(&run, "I have handed this to @codex.").await;
     stage.link.complete(&taken, "Tested.").await;
     stage.link.assert_no_offer().await;
@@ -115,7 +122,7 @@ async fn an_action_hands_off_once_and_with_no_more_access(backend: Backend) {
         stage.put_agent("codex", json!({"handoff_from": ["claude"], "roles": {"member": narrowed}})).await;
         stage.link = stage.laptop.connect_with(json!({"abilities": {"claude": {"max_access": most}}})).await;
         let run = stage.offer(&comment_by(json!({"id": 1, "role": role}), thread, "@claude hi")).await;
-        stage.link.complete(&run, "@codex go on").await;
+        stage.link.complete(&run, "@codex /tmp is full").await;
         let taken = stage.link.next_run().await;
         assert_eq!(taken["access"], "read", "{thread}");
         stage.link.complete(&taken, "Done.").await;

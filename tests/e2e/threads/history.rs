@@ -65,6 +65,38 @@ async fn each_run_gets_what_is_new_within_the_budget(backend: Backend) {
     assert_eq!((texts(&cut), &cut["material_incomplete"]), (vec![&*long[1], &*long[2]], &json!(true)));
 }
 
+#[tokio::test]
+async fn a_placeholder_is_read_once_it_has_become_an_answer() {
+    let mut stage = Stage::new(Backend::Sqlite).await.with_agents(&["claude", "codex"]).await;
+    let spec =
+        json!({"agents": ["claude", "codex"], "actions": ["reply", "history"], "progress": "placeholder"});
+    stage.tracker.change(spec).await;
+    let thread = Arc::new(Mutex::new(Vec::<Value>::new()));
+    let stored = thread.clone();
+    stage.tracker.answer_with(move |callback| {
+        let mut comments = stored.lock().unwrap();
+        match comments.iter_mut().find(|it| it["id"] == callback["replaces"]["comment"]) {
+            Some(placeholder) => placeholder["text"] = callback["text"].clone(),
+            None if callback["type"] == "reply" => {
+                comments
+                    .push(json!({"id": callback["id"], "author": {"id": "bot"}, "text": callback["text"]}));
+            }
+            None => {}
+        }
+        std::future::ready(Json(json!({"id": callback["id"], "comments": *comments})))
+    });
+    let slow = stage.start_run("t").await;
+    stage.hub.drained().await;
+    thread.lock().unwrap().extend([comment("t", &"long ".repeat(20_000)), comment("t", "Hm.")]);
+    let quick = stage.offer(&comment("t", "@codex look")).await;
+    assert!(matches!(texts(&quick)[..], [long, "Hm."] if long.ends_with("[…]")));
+    stage.link.complete(&quick, "Not mine.").await;
+    stage.link.complete(&slow, "It is the tax.").await;
+    stage.hub.drained().await;
+    let later = stage.offer(&comment("t", "@codex what did it say?")).await;
+    assert!(texts(&later).contains(&"It is the tax.") && !texts(&later).contains(&"Not mine."));
+}
+
 async fn a_failing_platform_costs_only_the_material(backend: Backend) {
     let mut stage = Stage::on(Hub::builder(backend).config("courier.timeout_secs", "1").start().await).await;
     stage.tracker.change(json!({"actions": ["reply", "history"]})).await;

@@ -115,7 +115,17 @@ async fn schedules_are_listed_and_changed_in_their_thread(backend: Backend) {
     for event in [comment("other", &remove), comment_by(json!({"id": "g", "role": "guest"}), "t", &remove)] {
         assert_says(&stage.command(&event).await, "no such schedule");
     }
-    assert_says(&stage.command(&comment("t", &remove)).await, "is removed");
+    assert_says(&stage.command(&comment("t", &remove)).await, "Only an approver");
+    assert_says(&stage.command(&comment_by(admin(), "t", &remove)).await, "is removed");
+    for (words, read_as) in [
+        ("cet Go", "UTC`"),
+        ("CET Go", "CET`"),
+        ("asia/tokyo Go", "asia/tokyo`"),
+        ("CI/CD check", "`CI/CD check`"),
+    ] {
+        let add = comment_by(admin(), "t", &format!("@claude /cron add 0 0 29 2 * {words}"));
+        assert_says(&stage.command(&add).await, read_as);
+    }
 
     stage
         .hub

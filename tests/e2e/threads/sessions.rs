@@ -52,7 +52,7 @@ async fn sessions_are_begun_named_switched_and_deleted(backend: Backend) {
         assert_says(&stage.command(&say("@claude /list")).await, "no session here");
         assert_says(&stage.command(&say("@claude /switch refunds")).await, "no such session");
     }
-    assert_says(&stage.command(&comment("t", "@claude /new refunds")).await, "another session's name");
+    assert_says(&stage.command(&comment("t", "@claude /new refunds")).await, "a session's name already");
     stage.command(&comment("t", "@claude /switch refunds")).await;
     assert_has(
         &stage.session_of(&mention("t")).await,
@@ -82,6 +82,12 @@ async fn a_scope_is_set_by_platform_and_left_by_thread(backend: Backend) {
         &stage.command(&in_channel(comment("b", "@claude /thread"))).await,
         "every thread of this channel",
     );
+    assert_says(
+        &stage.command(&in_channel(comment("a", "@claude /rename layoffs\n\nand fix it"))).await,
+        "did not reach claude",
+    );
+    assert!(!stage.command(&in_channel(comment("b", "@claude /list"))).await.contains("layoffs"));
+    assert_says(&stage.command(&in_channel(comment("b", "@claude /delete 1"))).await, "only an approver");
     assert_says(&stage.command(&in_channel(comment("b", "@claude /thread on"))).await, "this thread alone");
     assert_ne!(stage.session_of(&in_channel(mention("b"))).await["id"], shared);
     assert_eq!(stage.session_of(&in_channel(mention("a"))).await["id"], shared);

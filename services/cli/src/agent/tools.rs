@@ -135,7 +135,7 @@ impl Tool {
         let (action, done) = match self {
             Self::Reply { text } => (Action::Reply { text }, "Replied."),
             Self::Status { value } => (Action::Status { value }, "Status set."),
-            Self::Activity { kind, text } => (Action::Activity { kind, text }, "Shown."),
+            Self::Activity { kind, text } => (Action::Activity { kind, text }, "Reported."),
             Self::Attach { path } => {
                 let file = read(&path, reach).with_context(|| format!("cannot attach {}", path.display()))?;
                 (Action::Attachment(file), "Attached.")

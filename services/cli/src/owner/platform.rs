@@ -62,7 +62,7 @@ pub struct Fields {
     agents: Option<Vec<AgentPattern>>,
     /// All the callbacks that it receives; a new platform gets only replies
     #[arg(long = "action", visible_alias = "actions", value_name = "TYPE,…", value_delimiter = ',')]
-    #[arg(value_parser = one_of::<ActionType>(ActionType::VARIANTS))]
+    #[arg(value_parser = one_of::<ActionType>(&["reply", "status", "activity", "attachment", "suggestion", "history"]))]
     actions: Option<Vec<ActionType>>,
     /// A JSON file with all its own actions, as {"NAME": {"description": …, "schema": …}}
     #[arg(long, value_name = "FILE", value_parser = read_custom_actions)]

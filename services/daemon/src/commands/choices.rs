@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use agenthub_protocol::Access;
 use agenthub_protocol::frame::Assignment;
-use agenthub_protocol::id::SessionId;
+use agenthub_protocol::id::{RunId, SessionId};
 use agenthub_protocol::name::{Name, fold};
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,7 @@ use crate::error::Halt;
 use crate::{AgentConfig, Driver, state, text, workspace};
 
 const FILE: &str = "choices.json";
+const KEPT: usize = 256;
 const DEFAULT: &str = "default";
 /// The hub keeps no more.
 const MAX_COMMANDS: usize = 32;
@@ -33,7 +34,7 @@ pub struct WorkspaceConfig {
     pub read_ref: Option<String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Choices {
     model: Option<String>,
     workspace: Option<Name>,
@@ -87,22 +88,36 @@ fn open_to(config: &AgentConfig, access: Access) -> impl Iterator<Item = (&Name,
 }
 
 impl Notes {
-    fn choices(&self) -> Choices {
+    /// Each with the command that made it, oldest first.
+    fn all_choices(&self) -> Vec<(RunId, Choices)> {
         let stored = fs::read(self.dir.join(FILE)).ok();
         stored.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+
+    /// A request that was already waiting keeps what it was asked under. Ids sort by age.
+    fn choices(&self, run: &Assignment) -> Choices {
+        let before = self.all_choices().into_iter().rfind(|(made_by, _)| *made_by < run.run);
+        before.map(|(_, choices)| choices).unwrap_or_default()
     }
 
     pub fn has_choices(&self) -> bool {
         self.dir.join(FILE).exists()
     }
 
-    async fn keep(&self, choices: &Choices) -> io::Result<()> {
-        state::write_durably(self.dir.join(FILE), serde_json::to_vec(choices)?).await
+    /// Waits for the disk without yielding, so that a request of the same comment finds the choice made.
+    fn keep(&self, run: &Assignment, choices: Choices) -> io::Result<()> {
+        let mut all = self.all_choices();
+        all.push((run.run.clone(), choices));
+        all.sort_by(|(a, _), (b, _)| a.cmp(b));
+        state::replace_file(
+            &self.dir.join(FILE),
+            &serde_json::to_vec(&all[all.len().saturating_sub(KEPT)..])?,
+        )
     }
 
     /// The agent as this session has chosen it, and the session's name on this machine.
     pub fn apply<'a>(&self, agent: &'a Agent, run: &Assignment) -> Result<(Cow<'a, Agent>, SessionId), Halt> {
-        let (Choices { model, workspace }, config) = (self.choices(), &agent.config);
+        let (Choices { model, workspace }, config) = (self.choices(run), &agent.config);
         let (mut chosen, mut session) = (Cow::Borrowed(agent), run.session.id.clone());
         if let Some(name) = workspace {
             // Going back to the first workspace unasked would do the work in the wrong project.
@@ -122,28 +137,24 @@ impl Notes {
         Ok((chosen, session))
     }
 
-    pub(super) async fn choose_model(&self, run: &Assignment, config: &AgentConfig) -> io::Result<String> {
-        let mut choices = self.choices();
+    pub(super) fn choose_model(&self, run: &Assignment, config: &AgentConfig) -> io::Result<String> {
+        let mut choices = self.choices(run);
         choices.model.take_if(|model| !config.models.contains(model));
         let (is_changed, words) = choose("model", &mut choices.model, &config.models, arguments(run));
         if is_changed {
-            self.keep(&choices).await?;
+            self.keep(run, choices)?;
         }
         Ok(words)
     }
 
-    pub(super) async fn choose_workspace(
-        &self,
-        run: &Assignment,
-        config: &AgentConfig,
-    ) -> io::Result<String> {
-        let mut choices = self.choices();
+    pub(super) fn choose_workspace(&self, run: &Assignment, config: &AgentConfig) -> io::Result<String> {
+        let mut choices = self.choices(run);
         let listed: Vec<_> = open_to(config, run.access).map(|(name, _)| name.clone()).collect();
         let (is_changed, words) = choose("workspace", &mut choices.workspace, &listed, arguments(run));
         if !is_changed {
             return Ok(words);
         }
-        self.keep(&choices).await?;
+        self.keep(run, choices)?;
         Ok(format!("{words} Each workspace has its own conversation and branch."))
     }
 }

@@ -31,14 +31,31 @@ struct Said {
 }
 
 impl Notes {
-    /// `answer` is as it was posted. It is not worth a wait for the disk.
-    pub fn remember(&self, run: &Assignment, answer: Option<&str>) -> io::Result<()> {
+    pub fn remember_request(&self, run: &Assignment) {
         // What caused a run, such as a handoff's summary, was not written in the thread.
-        let written = run.messages.iter().flatten().skip(run.cause.iter().count());
         let written =
-            written.map(|it| (it.author.name.as_deref().unwrap_or(it.author.id.as_str()), it.text.as_str()));
+            run.messages.iter().flatten().skip(run.cause.iter().count()).filter(|_| run.attempt == 1);
+        self.remember(
+            run,
+            written.map(|it| (it.author.name.as_deref().unwrap_or(it.author.id.as_str()), &*it.text)),
+        );
+    }
+
+    /// `answer` is as it was posted.
+    pub fn remember_answer(&self, run: &Assignment, answer: Option<&str>) {
+        self.remember(run, answer.map(|answer| (run.agent.as_str(), answer)).into_iter());
+    }
+
+    /// It is worth neither a wait for the disk nor the run.
+    fn remember<'a>(&self, run: &Assignment, said: impl Iterator<Item = (&'a str, &'a str)>) {
+        if let Err(error) = self.append(run, said) {
+            tracing::warn!(%error, "cannot keep a comment for `/history`");
+        }
+    }
+
+    fn append<'a>(&self, run: &Assignment, said: impl Iterator<Item = (&'a str, &'a str)>) -> io::Result<()> {
         let mut lines = Vec::new();
-        for (by, text) in written.chain(answer.map(|answer| (run.agent.as_str(), answer))) {
+        for (by, text) in said {
             let text = text::fit(text, KEPT_OF_EACH).unwrap_or_default();
             serde_json::to_writer(&mut lines, &Said { thread: run.thread.clone(), by: by.to_owned(), text })?;
             lines.push(b'\n');

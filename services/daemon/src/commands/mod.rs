@@ -54,8 +54,8 @@ pub async fn answer(
     let done = match name.as_str() {
         "history" => notes.history(run),
         "search" => notes.search(run),
-        "model" => notes.choose_model(run, &agent.config).await,
-        "dir" => notes.choose_workspace(run, &agent.config).await,
+        "model" => notes.choose_model(run, &agent.config),
+        "dir" => notes.choose_workspace(run, &agent.config),
         "delete" => workspace::erase(state, environment, |id| choices::belongs_to(id, &run.session.id))
             .await
             .map(|()| "The session is deleted. Any branch that it made is still there.".to_owned()),

@@ -22,8 +22,18 @@ pub struct Invocation {
     /// The mentions just before it. There are none where it opens the comment.
     pub to: Mentions,
     pub name: Name,
-    /// What follows, up to the next command.
+    /// What follows, up to the next command or the next line that opens with a mention.
     pub arguments: String,
+    /// How much of that is on the command's own line.
+    first_line: usize,
+}
+
+impl Invocation {
+    /// The command with its own line alone, and whether more followed.
+    pub fn first_line(&self) -> (Self, bool) {
+        let arguments = self.arguments[..self.first_line].to_owned();
+        (Self { arguments, ..self.clone() }, self.first_line < self.arguments.len())
+    }
 }
 
 /// Each `/name` that opens a comment or follows what may be a mention.
@@ -78,6 +88,11 @@ impl<'a> Candidates<'a> {
         word.strip_prefix(&self.mark)?.parse().ok().filter(|number| *number < self.places.len())
     }
 
+    /// Whether the rest of this candidate's line is words for later, or to look for, which wake nobody now.
+    pub(super) fn quotes_its_line(&self, number: usize) -> bool {
+        matches!(self.places[number].1.as_str(), "cron" | "search")
+    }
+
     /// Reads the candidates that turned out to be commands, given in order with their addressees.
     pub(super) fn invocations(&self, found: Vec<(usize, Mentions)>) -> Vec<Invocation> {
         let starts: Vec<_> = found.iter().map(|(number, _)| self.places[*number].0.start).collect();
@@ -89,7 +104,13 @@ impl<'a> Candidates<'a> {
                 }
                 None => &self.text[place.end..],
             };
-            Invocation { to, name, arguments: rest.trim().to_owned() }
+            let opens_with_mention =
+                |line: &&str| line.trim_start_matches([' ', '\t', '*', '_', '[']).starts_with(AT_SIGNS);
+            let mut lines = rest.split_inclusive('\n');
+            let first = lines.next().unwrap_or_default();
+            let own: String =
+                [first].into_iter().chain(lines.take_while(|line| !opens_with_mention(line))).collect();
+            Invocation { to, name, arguments: own.trim().to_owned(), first_line: first.trim().len() }
         };
         found.into_iter().enumerate().map(read).collect()
     }
@@ -122,6 +143,8 @@ mod tests {
             ("@claude @codex /deny.", " claude+codex/deny()"),
             ("\n /approve K7", " /approve(K7)"),
             ("@claude /approve A\n@claude /deny B", " claude/approve(A) claude/deny(B)"),
+            ("@claude /dir docs\n@claude fix it", "claude claude/dir(docs)"),
+            ("@claude /search @codex\n@lint look", "lint claude/search(@codex)"),
             ("@codex look. @claude /deny B", "codex claude/deny(B)"),
         ] {
             assert_eq!(read(text), expected, "{text}");

@@ -50,20 +50,29 @@ impl Addressing {
         }
         let prose = prose(&candidates.marked_text());
         // Chinese has no spaces, so its punctuation has to end a URL too.
-        let words = prose.split(|c: char| c.is_whitespace() || "，。、；：！？（）【】「」“”".contains(c));
+        let is_gap = |c: char| c.is_whitespace() || "，。、；：！？（）【】「」“”".contains(c);
+        let words = prose
+            .lines()
+            .enumerate()
+            .flat_map(|(line, text)| text.split(is_gap).map(move |word| (line, word)));
+        let mut quoted_line = None;
         let (mut handles, mut commands) = (Vec::new(), Vec::new());
-        // Where the unbroken line of mentions that ends at this word begins.
-        let mut line_start = 0;
-        for (position, word) in words.filter(|word| word.contains(char::is_alphanumeric)).enumerate() {
+        // Where the unbroken row of mentions that ends at this word begins.
+        let mut chain_start = 0;
+        for (position, (line, word)) in
+            words.filter(|(_, word)| word.contains(char::is_alphanumeric)).enumerate()
+        {
             let before = handles.len();
             match candidates.number_of(word) {
-                Some(number) if position == 0 || line_start < before => {
-                    commands.push((number, Mentions::distinct(handles.split_off(line_start))));
+                _ if quoted_line == Some(line) => {}
+                Some(number) if position == 0 || chain_start < before => {
+                    quoted_line = candidates.quotes_its_line(number).then_some(line);
+                    commands.push((number, Mentions::distinct(handles.split_off(chain_start))));
                 }
                 _ => handles.extend(handles_in(word)),
             }
             if handles.len() <= before {
-                line_start = handles.len();
+                chain_start = handles.len();
             }
         }
         Self { mentions: Mentions::distinct(handles), commands: candidates.invocations(commands) }
@@ -71,6 +80,12 @@ impl Addressing {
 }
 
 impl Mentions {
+    /// Everyone whom an agent's reply addresses. An agent gives no commands, so `@codex /tmp is full` is a mention.
+    pub fn in_reply(text: &str) -> Self {
+        let Addressing { mentions, commands } = Addressing::in_markdown(text);
+        Self::distinct(commands.into_iter().flat_map(|command| command.to.0).chain(mentions.0).collect())
+    }
+
     fn distinct(mut handles: Vec<Handle>) -> Self {
         let mut seen = HashSet::new();
         handles.retain(|handle| seen.insert(handle.clone()));

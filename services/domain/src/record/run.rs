@@ -62,6 +62,8 @@ pub struct Run {
     pub usage: Option<TokenUsage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub history_refreshed: bool,
     /// Its last activity, as far as that says something new.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<(SessionState, Millis)>,

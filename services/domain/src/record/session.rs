@@ -29,8 +29,8 @@ impl SessionKey {
         self.scope.starts_with(DIRECT)
     }
 
-    pub fn kind(&self) -> &str {
-        self.scope.split(' ').nth(1).unwrap_or_default()
+    pub fn kind_of(scope: &str) -> Option<Scope> {
+        scope.split(' ').nth(1)?.parse().ok()
     }
 }
 
@@ -40,6 +40,9 @@ pub struct Session {
     pub conversations: Vec<Conversation>,
     /// How many it has ever had.
     pub begun: u32,
+    /// Its latest command for the daemon, which may have changed how later runs work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_command: Option<RunId>,
     /// Runs that are open or that a daemon still holds, in order. Only the first may be active.
     pub runs: Vec<RunId>,
 }
@@ -51,14 +54,25 @@ pub struct Conversation {
     /// What people call it by, besides its name.
     pub number: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
+    pub name: Option<Label>,
     pub begun_at: Millis,
     /// The daemon that has the history.
     pub daemon: Option<DaemonId>,
     pub resume: Option<String>,
 }
 
+/// A session can span threads, and its name holds only in the one that gave it: it may say too much for another.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Label {
+    pub text: String,
+    pub thread: Key,
+}
+
 impl Conversation {
+    pub fn name_in(&self, thread: &Key) -> Option<&str> {
+        self.name.as_ref().filter(|name| name.thread == *thread).map(|name| name.text.as_str())
+    }
+
     pub fn move_to(&mut self, daemon: DaemonId) {
         if self.daemon.replace(daemon) != Some(daemon) {
             // The handle names a history on another machine.
@@ -72,7 +86,7 @@ impl Session {
         self.conversations.last()
     }
 
-    pub fn begin(&mut self, id: SessionId, name: Option<String>, now: Millis) {
+    pub fn begin(&mut self, id: SessionId, name: Option<Label>, now: Millis) {
         self.begun += 1;
         self.conversations.push(Conversation {
             id,

@@ -3,6 +3,7 @@
 use agenthub_protocol::action::{Action, ActionAccepted, ActionType, Custom};
 use agenthub_protocol::callback::{CallbackBody, Evidence};
 use agenthub_protocol::credential::Token;
+use agenthub_protocol::json;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Key;
 use agenthub_protocol::problem::{Code, Problem};
@@ -18,6 +19,7 @@ use crate::schema;
 /// Stops an agent in a loop from filling a thread, and the disk.
 const MAX_ACTIONS_PER_RUN: u32 = 1000;
 const MAX_UNDELIVERED_PER_THREAD: usize = 1000;
+const REMEMBERED_ATTEMPTS: u32 = 32;
 const MAX_LINKS: usize = 10;
 
 impl Pass<'_> {
@@ -39,8 +41,23 @@ impl Pass<'_> {
     ) -> Result<ActionAccepted, Problem> {
         let mut run = self.run_of(token)?.clone();
         let receipt = key.map(|key| ReceiptKey::in_thread(&run.place.thread_key(), &run.id, key));
+        // An attempt that starts over must not do again what an earlier one did. Replies have their own record.
+        let has_effect = !matches!(
+            action,
+            Action::Activity { .. } | Action::Reply { .. } | Action::Status { .. } | Action::Link { .. }
+        );
+        let (deed, attempt) =
+            (has_effect.then(|| self.keys.hash_verbatim(&json::encode(action)).0), run.attempt().attempt);
+        let (thread, id) = (run.place.thread_key(), run.id.clone());
+        let done_in = |attempt: u32| {
+            Some(ReceiptKey::in_thread(&thread, format_args!("{id}.{attempt}"), deed.as_ref()?))
+        };
+        let keys = receipt
+            .clone()
+            .into_iter()
+            .chain((attempt.saturating_sub(REMEMBERED_ATTEMPTS).max(1)..attempt).filter_map(done_in));
         if let Some(Receipt { of: Seen::Action(first), .. }) =
-            receipt.as_ref().and_then(|key| self.rows.receipts.get(key))
+            keys.filter_map(|key| self.rows.receipts.get(&key)).last()
         {
             return Ok(ActionAccepted { duplicate: true, ..first.clone() });
         }
@@ -106,7 +123,7 @@ impl Pass<'_> {
         };
         accepted.delivery = decision.delivery.clone();
         self.record("run.action", Decision { reason: Some(kind.to_owned()), ..decision });
-        if let Some(receipt) = receipt {
+        for receipt in receipt.into_iter().chain(done_in(attempt)) {
             self.rows.receipts.put(receipt, Receipt { at: self.now, of: Seen::Action(accepted.clone()) });
         }
         self.save_run(run);

@@ -1,8 +1,9 @@
 //! A comment was edited or deleted. That wakes nobody, and changes only runs that still wait.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use agenthub_protocol::event::{Accepted, EventType, Wake};
+use agenthub_protocol::event::{Accepted, Comment, EventType, Wake};
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::owner::RunState;
 use agenthub_protocol::problem::Problem;
@@ -13,30 +14,34 @@ use super::start::MAX_RUN_BYTES;
 use super::{Pass, about_run};
 use crate::record::{Input, Receipt, ReceiptKey, Run, Seen};
 
+/// Of a thread's open runs, the latest. All are read inside a commit.
+const SEARCHED_RUNS: usize = 16;
+
 impl Pass<'_> {
     pub(super) fn amend_comment(&mut self, incoming: &Incoming) -> Result<Vec<Wake>, Problem> {
         let is_deletion = incoming.event.kind == EventType::CommentDeleted;
         let id =
             incoming.event.input.message.id.as_ref().ok_or_else(|| Problem::invalid("id", "is missing"))?;
         let key = ReceiptKey::in_thread(&incoming.thread(), EventType::Comment, id);
-        let woken: Vec<_> = match self.rows.receipts.get(&key) {
+        if is_deletion && self.rows.receipts.get(&key).is_none() {
+            // The deletion overtook the comment, which will now count as a duplicate and wake nobody.
+            let nothing = Accepted { event: incoming.id.clone(), duplicate: false, wakes: Vec::new() };
+            self.rows.receipts.put(key.clone(), Receipt { at: self.now, of: Seen::Event(nothing) });
+        }
+        let mut holders: BTreeSet<_> = match self.rows.receipts.get(&key) {
             Some(Receipt { of: Seen::Event(first), .. }) => {
                 first.wakes.iter().filter_map(|it| it.run.clone()).collect()
             }
-            _ if is_deletion => {
-                // The deletion overtook the comment, which will now count as a duplicate and wake nobody.
-                let nothing = Accepted { event: incoming.id.clone(), duplicate: false, wakes: Vec::new() };
-                self.rows.receipts.put(key, Receipt { at: self.now, of: Seen::Event(nothing) });
-                Vec::new()
-            }
-            _ => Vec::new(),
+            _ => BTreeSet::new(),
         };
+        // Other runs may have it as material, and one that has ended may be retried.
+        if let Some(thread) = self.rows.threads.get(&incoming.thread()).filter(|_| is_deletion) {
+            holders.extend(thread.open.iter().rev().take(SEARCHED_RUNS).chain(&thread.ended).cloned());
+        }
         let mut changed_any = false;
-        for id in woken {
-            let Some(mut run) = self.rows.runs.get(&id).filter(|run| run.state == RunState::Queued).cloned()
-            else {
-                continue;
-            };
+        for id in holders {
+            let may_start = |run: &&Run| !run.is_under_way() && !run.text_erased;
+            let Some(mut run) = self.rows.runs.get(&id).filter(may_start).cloned() else { continue };
             let changed =
                 if is_deletion { self.withdraw(&mut run, incoming) } else { self.reword(&mut run, incoming) };
             if changed.is_some() {
@@ -51,14 +56,19 @@ impl Pass<'_> {
     }
 
     fn withdraw(&mut self, run: &mut Run, incoming: &Incoming) -> Option<()> {
-        let mut inputs = self.inputs_of(run);
-        inputs.remove(inputs.iter().position(|it| it.message.id == incoming.event.input.message.id)?);
-        // The other comments may have brought it along as context.
-        let deleted = &incoming.event.input.message.id;
+        let (deleted, mut inputs) = (&incoming.event.input.message.id, self.inputs_of(run));
+        let is_deleted = |comment: &Comment| comment.id == *deleted;
+        inputs.iter().any(|it| is_deleted(&it.message) || it.context.iter().chain(&it.history).any(is_deleted)).then_some(())?;
+        // Without what caused it, the rest of a run means nothing.
+        if run.cause.is_some() && inputs.first().is_some_and(|input| input.message.id == *deleted) {
+            inputs.clear();
+        }
+        inputs.retain(|input| input.message.id != *deleted);
         for input in &mut inputs {
-            let input = Arc::make_mut(input);
-            input.context.retain(|comment| comment.id != *deleted);
-            input.history.clear();
+            let Input { context, history, .. } = Arc::make_mut(input);
+            [context, history]
+                .into_iter()
+                .for_each(|comments| comments.retain(|comment| comment.id != *deleted));
         }
         // The wakers of a handoff, for one, wrote none of its inputs.
         if run.cause.is_none() {
@@ -70,9 +80,11 @@ impl Pass<'_> {
         self.replace_inputs(run, inputs);
         self.record_amendment("comment.withdrawn", run, incoming);
         if run.inputs == 0 {
-            self.stop(run, RunState::Cancelled, "comment_deleted", &Notice::CommentDeleted);
+            if run.ended_at.is_none() {
+                self.stop(run, RunState::Cancelled, "comment_deleted", &Notice::CommentDeleted);
+            }
             self.erase_text(run);
-        } else {
+        } else if run.state == RunState::Queued {
             self.forget_history(run);
         }
         Some(())

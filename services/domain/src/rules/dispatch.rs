@@ -63,7 +63,9 @@ impl Pass<'_> {
             }
             let still_queued = |run: &&Run| run.queue.as_ref().is_some_and(|queue| queues.contains(queue));
             let Some(mut run) = self.rows.runs.get(&id).filter(still_queued).cloned() else { continue };
-            if self.recheck_policy(&mut run) {
+            if self.refreshes_history_first(&mut run) {
+                self.agenda.refused_at_dispatch += 1;
+            } else if self.recheck_policy(&mut run) {
                 self.lease(&mut run, &daemon, &socket);
                 free -= 1;
             } else {

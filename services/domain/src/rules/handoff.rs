@@ -152,7 +152,10 @@ impl Pass<'_> {
     /// The words of the handoff, and as material what people wrote to the first agent in this thread.
     fn handed_over(&self, from: &Run, text: &str) -> Input {
         let inputs = if from.input_bytes <= REQUEST_BYTES { self.inputs_of(from) } else { Vec::new() };
-        let written = inputs.iter().skip(from.cause.iter().count()).map(|input| input.message.clone());
+        let (caused, written) = inputs.split_at(inputs.len().min(from.cause.iter().count()));
+        let is_handoff = matches!(from.cause, Some(Cause::Handoff { .. }));
+        let handed_on = caused.iter().filter(|_| is_handoff).flat_map(|input| &input.context);
+        let written = handed_on.chain(written.iter().map(|input| &input.message)).cloned();
         Input {
             context: written.collect::<Vec<Comment>>(),
             title: inputs.iter().rev().find_map(|input| input.title.clone()),

@@ -13,6 +13,7 @@ use agenthub_protocol::json;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::owner::RunState;
 
+use super::notice::Notice;
 use super::{Pass, about_run};
 use crate::record::{Delivery, History, Read, Receipt, ReceiptKey, Run, Seen};
 
@@ -44,9 +45,23 @@ impl Pass<'_> {
 
     /// A run that has waited long, and gets another mention, must also get what was said in between.
     pub(super) fn refresh_history(&mut self, run: &mut Run) {
-        if matches!(run.history, Some(History::Given { at, .. }) if at + FRESH_FOR <= self.now) {
+        if self.has_old_history(run) {
             self.forget_history(run);
         }
+    }
+
+    /// The same for one whose turn has come. Only once, or a busy daemon's slots could always be gone by then.
+    pub(super) fn refreshes_history_first(&mut self, run: &mut Run) -> bool {
+        let refreshes = self.has_old_history(run) && !std::mem::replace(&mut run.history_refreshed, true);
+        if refreshes {
+            self.forget_history(run);
+        }
+        refreshes
+    }
+
+    fn has_old_history(&self, run: &Run) -> bool {
+        matches!(run.history, Some(History::Given { at, .. }) if at + FRESH_FOR <= self.now)
+            && self.declaring(&run.place, ActionType::History).is_some()
     }
 
     pub(super) fn forget_history(&mut self, run: &mut Run) {
@@ -67,8 +82,12 @@ impl Pass<'_> {
         let mut run = self.rows.runs.get(request.run.as_ref()?).filter(is_waiting)?.clone();
         match answer {
             Ok(comments) => {
-                let is_complete = self.add_history(&mut run, comments);
-                self.note_history(&mut run, comments.last(), (!is_complete).then_some("over_budget"));
+                // A placeholder is yet to become an answer, so what the session has seen ends before the first.
+                let is_placeholder = self.placeholders(&run);
+                let settled = comments.iter().take_while(|comment| !is_placeholder(comment)).last();
+                let comments: Vec<_> = comments.iter().filter(|comment| !is_placeholder(comment)).collect();
+                let is_complete = self.add_history(&mut run, &comments);
+                self.note_history(&mut run, settled, (!is_complete).then_some("over_budget"));
             }
             Err(why) => self.note_history(&mut run, None, Some(why)),
         }
@@ -77,8 +96,26 @@ impl Pass<'_> {
         Some(())
     }
 
+    fn placeholders(&self, run: &Run) -> impl Fn(&Comment) -> bool + use<> {
+        let open = self.rows.threads.get(&run.place.thread_key()).into_iter().flat_map(|thread| &thread.open);
+        let (mut ids, mut texts) = (HashSet::new(), HashSet::new());
+        for run in open.filter_map(|id| self.rows.runs.get(id)) {
+            let Some((delivery, _)) = &run.placeholder else { continue };
+            ids.extend(
+                run.posts
+                    .iter()
+                    .filter(|post| post.delivery == *delivery)
+                    .filter_map(|post| post.comment.clone()),
+            );
+            texts.insert(Notice::Placeholder.text(&run.place.agent));
+        }
+        move |comment| {
+            comment.id.as_ref().is_some_and(|id| ids.contains(id)) || texts.contains(comment.text.trim())
+        }
+    }
+
     /// Keeps the newest unseen comments that fit the budget, and says whether that was all of them.
-    fn add_history(&mut self, run: &mut Run, comments: &[Comment]) -> bool {
+    fn add_history(&mut self, run: &mut Run, comments: &[&Comment]) -> bool {
         let (read, mut inputs) = (self.read_by(run), self.inputs_of(run));
         let own_messages: HashSet<_> = inputs.iter().filter_map(|input| input.message.id.clone()).collect();
         // A platform may ignore `after`, and send the whole thread.
@@ -88,9 +125,18 @@ impl Pass<'_> {
             .filter(|comment| comment.id.as_ref().is_none_or(|id| !own_messages.contains(id)))
             .filter(|comment| read.own.is_empty() || !read.own.contains(&self.keys.hash_text(&comment.text)));
         let (mut room, mut history) = (self.catalog.settings().history_bytes as usize, Vec::new());
-        let is_complete = unseen.all(|comment| {
-            let left = room.checked_sub(json::encode(comment).len());
-            history.extend(left.map(|_| comment.clone()));
+        let (longest, mut is_whole) = (room / 2, true);
+        let is_complete = unseen.all(|&comment| {
+            let mut comment = comment.clone();
+            // One long comment must not push out all those before it.
+            if json::encode(&comment).len() > longest {
+                comment.text.truncate(comment.text.floor_char_boundary(longest / 2));
+                comment.text.push_str(" […]");
+                comment.attachments.iter_mut().for_each(|file| file.data = None);
+                is_whole = false;
+            }
+            let left = room.checked_sub(json::encode(&comment).len());
+            history.extend(left.map(|_| comment));
             room = left.unwrap_or(0);
             left.is_some()
         });
@@ -99,7 +145,7 @@ impl Pass<'_> {
             Arc::make_mut(first).history = history;
         }
         self.replace_inputs(run, inputs);
-        is_complete
+        is_complete && is_whole
     }
 
     fn note_history(&mut self, run: &mut Run, last: Option<&Comment>, shortfall: Option<&str>) {

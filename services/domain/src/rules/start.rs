@@ -110,6 +110,7 @@ impl Pass<'_> {
             parked: None,
             usage: None,
             history: None,
+            history_refreshed: false,
             progress: None,
             placeholder: None,
             posts: Vec::new(),
@@ -138,6 +139,7 @@ impl Pass<'_> {
     pub(super) fn launch(&mut self, run: &mut Run) {
         (run.state, run.active_at) = (RunState::Queued, self.now);
         if run.is_aside() {
+            self.open_session(&run.session_key()).last_command = Some(run.id.clone());
             return self.lease_command(run);
         }
         // Its conversation may have been deleted while it waited for an approval or a retry.

@@ -6,11 +6,12 @@ use agenthub_protocol::Access;
 use agenthub_protocol::event::Wake;
 use agenthub_protocol::frame::Cause;
 use agenthub_protocol::id::DeliveryId;
+use agenthub_protocol::owner::Scope;
 use agenthub_protocol::problem::Problem;
 
 use super::Pass;
 use super::accept::Incoming;
-use crate::record::{Receipt, ReceiptKey, Run, Seen, Suggested};
+use crate::record::{Receipt, ReceiptKey, Run, Seen, SessionKey, Suggested};
 
 impl Pass<'_> {
     pub(super) fn await_verdict(&mut self, run: &Run, suggestion: &DeliveryId) {
@@ -42,7 +43,10 @@ impl Pass<'_> {
             return Ok(Vec::new());
         };
         let mut sender = self.sender(incoming, agent);
-        if event.input.message.author.bot || sender.key.access < suggested.access.max(Access::Read) {
+        // Their words would instruct a session that holds another person's history.
+        let is_anothers =
+            SessionKey::kind_of(&suggested.scope) == Some(Scope::User) && sender.key.scope != suggested.scope;
+        if sender.is_bot() || is_anothers || sender.key.access < suggested.access.max(Access::Read) {
             return Ok(vec![self.answer_wake(&sender, Err("not_allowed"))]);
         }
         if suggested.is_decided {

@@ -39,6 +39,10 @@ impl Sender<'_> {
         Origin::answering(&self.place, self.incoming.event)
     }
 
+    pub(super) fn may_approve(&self) -> bool {
+        policy::may_approve(&self.incoming.platform.spec, &self.incoming.event.input.message.author)
+    }
+
     pub(super) fn is_bot(&self) -> bool {
         self.incoming.event.input.message.author.bot
     }
@@ -172,9 +176,13 @@ impl Pass<'_> {
     }
 
     fn run_to_join(&self, sender: &Sender, bytes: usize) -> Option<&Run> {
-        let current = &self.rows.sessions.get(&sender.key)?.current()?.id;
+        let session = self.rows.sessions.get(&sender.key)?;
+        let current = &session.current()?.id;
         let run = self.unstarted_run(&sender.key, &sender.place.thread)?;
-        (run.session == *current && run.input_bytes + bytes <= MAX_RUN_BYTES).then_some(run)
+        (run.session == *current
+            && session.last_command.as_ref() < Some(&run.id)
+            && run.input_bytes + bytes <= MAX_RUN_BYTES)
+            .then_some(run)
     }
 
     /// The session's last run of this thread, if mentions made it and no daemon has ever seen it.

@@ -4,7 +4,7 @@ use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::question::{QuestionKind, QuestionState};
 
 use super::Done;
-use crate::policy;
+
 use crate::record::Run;
 use crate::rules::start::MAX_RUN_BYTES;
 use crate::rules::wake::Sender;
@@ -20,7 +20,7 @@ impl Pass<'_> {
                 "Only an approver with at least this request's access can answer it.",
             )
         };
-        if !policy::may_approve(&sender.incoming.platform.spec, &comment.author) {
+        if !sender.may_approve() {
             return not_approver();
         }
         let mut words = arguments.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());

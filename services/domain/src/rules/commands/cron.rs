@@ -3,15 +3,29 @@
 use agenthub_protocol::name::fold;
 use agenthub_protocol::problem::Problem;
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 use super::{Done, code};
 use crate::cron::Cron;
-use crate::policy;
+
 use crate::record::{Firing, Schedule, Waker};
 use crate::rules::Pass;
 use crate::rules::wake::Sender;
 
 const USAGE: &str = "Write `/cron`, `/cron remove NAME`, or `/cron add 0 9 * * MON-FRI Europe/Berlin TEXT`. Without a time zone, times are UTC.";
+const AREAS: [&str; 11] = [
+    "africa",
+    "america",
+    "antarctica",
+    "arctic",
+    "asia",
+    "atlantic",
+    "australia",
+    "etc",
+    "europe",
+    "indian",
+    "pacific",
+];
 const QUOTES: [char; 4] = ['"', '`', '“', '”'];
 
 impl Pass<'_> {
@@ -25,6 +39,9 @@ impl Pass<'_> {
             "" | "list" => schedules.iter().map(line).collect::<Vec<_>>().join("\n"),
             "remove" | "delete" => {
                 match schedules.iter().find(|it| it.name.as_str() == fold(rest.trim_matches(QUOTES))) {
+                    Some(Schedule { firing: Firing::Repeated { .. }, .. }) if !sender.may_approve() => {
+                        return Ok(Done::refused("not_approver", "Only an approver can remove a schedule."));
+                    }
                     Some(schedule) => {
                         self.delete_schedule(&schedule.name, "command");
                         format!("`{}` is removed.", schedule.name)
@@ -41,7 +58,7 @@ impl Pass<'_> {
     fn add_cron(&mut self, sender: &Sender, arguments: &str) -> Result<Done, Problem> {
         let author = &sender.incoming.event.input.message.author;
         // It would spend the owner's tokens for ever.
-        if !policy::may_approve(&sender.incoming.platform.spec, author) {
+        if !sender.may_approve() {
             return Ok(Done::refused("not_approver", "Only an approver can add a schedule."));
         }
         let (cron, text) = read(arguments);
@@ -90,7 +107,10 @@ fn read(arguments: &str) -> (Cron, &str) {
     }
     let (word, after) = first_word(rest);
     // A misspelt zone must be refused, and not become the first word of the text.
-    let is_zone = word == "UTC" || word.starts_with(|c: char| c.is_ascii_uppercase()) && word.contains('/');
+    let is_of_area = word.split_once('/').is_some_and(|(area, _)| AREAS.contains(&fold(area).as_str()));
+    // `Japan` is a zone too, but more likely the text's first word.
+    let is_abbreviation = !word.contains(char::is_lowercase) && TimeZone::get(word).is_ok();
+    let is_zone = is_of_area || is_abbreviation || word.eq_ignore_ascii_case("utc");
     let (time_zone, text) = if is_zone { (word, after) } else { ("UTC", rest) };
     (Cron { expression: fields.join(" "), time_zone: time_zone.to_owned() }, text)
 }

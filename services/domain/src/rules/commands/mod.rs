@@ -81,12 +81,20 @@ impl From<Problem> for Done {
 impl Pass<'_> {
     pub(super) fn obey(&mut self, incoming: &Incoming, agent: &Agent, command: &Invocation) -> Wake {
         let sender = &self.sender(incoming, agent);
-        let (name, arguments) = (command.name.as_str(), command.arguments.as_str());
-        let abilities = self.abilities(sender);
+        let (name, abilities) = (command.name.as_str(), self.abilities(sender));
         let is_among = |names: &[Name]| names.contains(&command.name);
+        let (first_line, has_more) = command.first_line();
+        let (command, has_unused_words) = match name {
+            "stop" => (command, !command.arguments.is_empty()),
+            _ if is_among(&abilities.agent_commands) => (command, false),
+            "approve" | "deny" | "continue" | "cron" => (command, false),
+            "status" | "retry" | "list" | "help" => (command, !command.arguments.is_empty()),
+            _ => (&first_line, has_more),
+        };
+        let arguments = command.arguments.as_str();
         // A word that is no command is the author's text, which the ledger must not keep.
         let mut recorded = name;
-        let done = match name {
+        let mut done = match name {
             _ if sender.key.access == Access::None => {
                 Done { refusal: Some("not_allowed"), ..Done::default() }
             }
@@ -126,6 +134,13 @@ impl Pass<'_> {
                 help.into()
             }
         };
+        if has_unused_words {
+            let unused = format!(
+                "The rest of that comment did not reach {}. Begin a line with its mention to ask it something.",
+                agent.name
+            );
+            done.words = Some(done.words.into_iter().chain([unused]).collect::<Vec<_>>().join("\n\n"));
+        }
         self.answer_command(sender, done, recorded)
     }
 

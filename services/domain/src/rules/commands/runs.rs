@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::owner::{RunState, SessionState};
+use agenthub_protocol::question::QuestionKind;
 
 use super::Done;
 use super::sessions::label;
+use crate::command::Notification;
 use crate::record::{Firing, Input, Run, Session, Thread};
 use crate::rules::Pass;
 use crate::rules::notice::{Notice, duration};
 use crate::rules::wake::{Sender, Woken};
+
+const CONTEXT_BYTES: usize = 64 << 10;
 
 impl From<Woken> for Done {
     fn from(woken: Woken) -> Self {
@@ -42,6 +46,9 @@ impl Pass<'_> {
             let what = match (run.session_state(self.now), run.parked_until(self.now)) {
                 (_, Some(_)) => "is parked, and will be tried again",
                 (SessionState::Pending, _) => "is waiting for its turn",
+                _ if run.open_questions().any(|asked| asked.kind == QuestionKind::Approval) => {
+                    "is waiting for an approval"
+                }
                 (SessionState::AwaitingInput, _) => "is waiting for an answer",
                 (SessionState::Stale, _) => "has shown no progress lately",
                 _ => "is being worked on",
@@ -66,7 +73,7 @@ impl Pass<'_> {
         lines.push(format!("- Its machine is {}.", if is_online { "online" } else { "offline" }));
         let session = self.rows.sessions.get(&sender.key).and_then(Session::current);
         lines.extend(session.map(|it| {
-            format!("- Your mentions go to session {}, with {} access.", label(it), sender.key.access)
+            format!("- Your mentions go to session {}, with {} access.", label(sender, it), sender.key.access)
         }));
         format!("{agent} is {} here.\n\n{}", if open.is_empty() { "idle" } else { "busy" }, lines.join("\n"))
     }
@@ -94,8 +101,13 @@ impl Pass<'_> {
 
     pub(super) fn retry_command(&mut self, sender: &Sender) -> Done {
         let agent = &sender.agent.name;
+        // Or a second `/retry` would revive the request before, which may have been stopped on purpose.
+        if !self.reachable_runs(sender, |thread| &thread.open).is_empty() {
+            return format!("{agent} is busy with a later request here, so there is nothing to retry.")
+                .into();
+        }
         let last = self.reachable_runs(sender, |thread| &thread.ended).pop();
-        let Some(mut run) = last.filter(|run| !run.text_erased) else {
+        let Some(mut run) = last.filter(|run| !run.text_erased && self.conversation(run).is_some()) else {
             return format!(
                 "{agent} has no failed or stopped request here to retry. Mention it to ask again."
             )
@@ -123,9 +135,13 @@ impl Pass<'_> {
         }
     }
 
-    /// The sender's comment with other words, if the plan has room for a run of it.
+    /// The sender's comment with other words, if the plan has room for a run of it. A comment can hold
+    /// many commands, so none takes along a large context.
     pub(super) fn reworded(&self, sender: &Sender, text: &str) -> Result<(Arc<Input>, usize), Done> {
-        let input = sender.incoming.event.input.with_text(text.to_owned());
+        let Notification { input, input_bytes, .. } = sender.incoming.event;
+        let mut reworded = Input::saying(input.message.author.clone(), text.to_owned());
+        reworded.message.id = input.message.id.clone();
+        let input = if *input_bytes <= CONTEXT_BYTES { input.with_text(text.to_owned()) } else { reworded };
         let bytes = input.bytes();
         self.check_room(1, bytes)?;
         Ok((Arc::new(input), bytes))

@@ -7,15 +7,15 @@ use jiff::Timestamp;
 
 use super::{Done, code};
 use crate::mention::Invocation;
-use crate::record::{Conversation, Session, Thread};
+use crate::record::{Conversation, Label, Session, SessionKey, Thread};
 use crate::rules::Pass;
 use crate::rules::wake::Sender;
 
 const MAX_CONVERSATIONS: usize = 20;
 const NAME_CHARS: usize = 60;
 
-pub(super) fn label(conversation: &Conversation) -> String {
-    let name = conversation.name.as_deref().map(|name| format!(" {}", code(name)));
+pub(super) fn label(sender: &Sender, conversation: &Conversation) -> String {
+    let name = conversation.name_in(&sender.place.thread).map(|name| format!(" {}", code(name)));
     format!("{}{}", conversation.number, name.unwrap_or_default())
 }
 
@@ -54,7 +54,11 @@ impl Pass<'_> {
         let line = |it: &Conversation| {
             let is_current = session.current().is_some_and(|current| current.id == it.id);
             let day = Timestamp::from(it.begun_at).strftime("%Y-%m-%d");
-            format!("\n- Session {}, begun {day}{}", label(it), if is_current { " (current)" } else { "" })
+            format!(
+                "\n- Session {}, begun {day}{}",
+                label(sender, it),
+                if is_current { " (current)" } else { "" }
+            )
         };
         format!("{agent}'s sessions here:\n{}", conversations.into_iter().map(line).collect::<String>())
     }
@@ -84,10 +88,19 @@ impl Pass<'_> {
         let Some(index) = self.find_conversation(sender, &command.arguments) else {
             return no_such_session();
         };
+        if SessionKey::kind_of(&sender.key.scope) == Some(Scope::Channel) && !sender.may_approve() {
+            return Done::refused(
+                "not_approver",
+                "The whole channel shares these sessions, so only an approver can delete one.",
+            );
+        }
         let doomed = self.open_session(&sender.key).conversations[index].clone();
         if self.conversations_in_use(sender).contains(&doomed.id) {
-            return format!("Session {} has a request under way. `/stop` it first, or wait.", label(&doomed))
-                .into();
+            return format!(
+                "Session {} has a request under way. `/stop` it first, or wait.",
+                label(sender, &doomed)
+            )
+            .into();
         }
         // Its daemon has the content, and answers once it has erased that.
         let erasing = doomed
@@ -106,7 +119,8 @@ impl Pass<'_> {
         } else {
             ""
         };
-        let words = erasing.is_none().then(|| format!("Session {} is deleted.{left}", label(&doomed)));
+        let words =
+            erasing.is_none().then(|| format!("Session {} is deleted.{left}", label(sender, &doomed)));
         Done { words, run: erasing, refusal: None }
     }
 
@@ -123,9 +137,11 @@ impl Pass<'_> {
             marks.retain(|it| *it != mark);
             marks.extend((choice == "on").then_some(mark));
         }
-        let shared_by = match self.sender(sender.incoming, agent).key.kind().parse() {
-            Ok(Scope::Channel) => "every thread of this channel. `/thread on` gives this thread its own",
-            Ok(Scope::User) => "all your own mentions, in any thread. `/thread on` gives this thread its own",
+        let shared_by = match SessionKey::kind_of(&self.sender(sender.incoming, agent).key.scope) {
+            Some(Scope::Channel) => "every thread of this channel. `/thread on` gives this thread its own",
+            Some(Scope::User) => {
+                "all your own mentions, in any thread. `/thread on` gives this thread its own"
+            }
             _ if configured == Scope::Thread => "this thread alone",
             _ => "this thread alone. `/thread off` goes back to the shared one",
         };
@@ -137,8 +153,13 @@ impl Pass<'_> {
     }
 
     fn now_in(&self, sender: &Sender, more: &str) -> Done {
-        let current =
-            self.rows.sessions.get(&sender.key).and_then(Session::current).map(label).unwrap_or_default();
+        let current = self
+            .rows
+            .sessions
+            .get(&sender.key)
+            .and_then(Session::current)
+            .map(|it| label(sender, it))
+            .unwrap_or_default();
         format!("Mentions of {} here now go to session {current}. {more}", sender.agent.name)
             .trim_end()
             .to_owned()
@@ -148,12 +169,13 @@ impl Pass<'_> {
     fn find_conversation(&self, sender: &Sender, arguments: &str) -> Option<usize> {
         let wanted = fold(unquoted(arguments).trim_start_matches('#'));
         let is_wanted = |it: &Conversation| {
-            it.number.to_string() == wanted || it.name.as_deref().is_some_and(|name| fold(name) == wanted)
+            it.number.to_string() == wanted
+                || it.name_in(&sender.place.thread).is_some_and(|name| fold(name) == wanted)
         };
         self.rows.sessions.get(&sender.key)?.conversations.iter().position(is_wanted)
     }
 
-    fn free_name(&self, sender: &Sender, arguments: &str) -> Result<Option<String>, Done> {
+    fn free_name(&self, sender: &Sender, arguments: &str) -> Result<Option<Label>, Done> {
         let name = unquoted(arguments);
         let problem = if name.is_empty() {
             return Ok(None);
@@ -164,9 +186,9 @@ impl Pass<'_> {
         } else if name.trim_start_matches('#').parse::<u32>().is_ok()
             || self.find_conversation(sender, name).is_some()
         {
-            format!("{} is a number, or another session's name.", code(name))
+            format!("{} is a number, or a session's name already.", code(name))
         } else {
-            return Ok(Some(name.to_owned()));
+            return Ok(Some(Label { text: name.to_owned(), thread: sender.place.thread.clone() }));
         };
         Err(problem.into())
     }
