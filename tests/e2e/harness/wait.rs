@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// An agent CLI needs seconds of processor time to start, and many tests share two cores.
+pub const PATIENCE: Duration = Duration::from_secs(240);
 const POLL: Duration = Duration::from_millis(15);
 
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {

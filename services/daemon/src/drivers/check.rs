@@ -16,7 +16,7 @@ use super::wire::Lines;
 use crate::agent::{self, Agent};
 use crate::{AgentConfig, Driver};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 pub struct AgentCheck {
     pub program: PathBuf,
