@@ -58,7 +58,10 @@ impl Pass<'_> {
     fn withdraw(&mut self, run: &mut Run, incoming: &Incoming) -> Option<()> {
         let (deleted, mut inputs) = (&incoming.event.input.message.id, self.inputs_of(run));
         let is_deleted = |comment: &Comment| comment.id == *deleted;
-        inputs.iter().any(|it| is_deleted(&it.message) || it.context.iter().chain(&it.history).any(is_deleted)).then_some(())?;
+        inputs
+            .iter()
+            .any(|it| is_deleted(&it.message) || it.context.iter().chain(&it.history).any(is_deleted))
+            .then_some(())?;
         // Without what caused it, the rest of a run means nothing.
         if run.cause.is_some() && inputs.first().is_some_and(|input| input.message.id == *deleted) {
             inputs.clear();
