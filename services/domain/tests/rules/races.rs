@@ -127,3 +127,33 @@ fn a_lost_courier_does_not_count_against_the_platform() {
     }
     assert_eq!(hub.database.deliveries.values().map(|it| it.failures).collect::<Vec<_>>(), [0]);
 }
+
+fn command(hub: &Simulator, id: usize, text: &str) -> Command {
+    let author = json!({"id": 1, "role": "member"});
+    hub.event(id, json!({"type": "comment", "id": id, "thread": 1, "author": author, "text": text}))
+}
+
+#[test]
+fn a_retry_does_not_bring_a_deleted_session_back() {
+    let (mut hub, offer) = with_an_offer(1);
+    let failed = Finish::new(offer.run.clone(), offer.attempt, Outcome::Failed);
+    hub.commit(vec![
+        hub.report(0, 1, DaemonReport::finish(failed)),
+        command(&hub, 2, "@claude /delete 1"),
+        command(&hub, 3, "@claude /retry"),
+    ]);
+    let again = hub.take_offers().remove(0);
+    assert!(again.run == offer.run && again.session.id != offer.session.id, "{again:?}");
+}
+
+#[test]
+fn a_waiting_run_follows_its_session_to_the_daemon_that_took_a_command() {
+    let mut hub = Simulator::new(2);
+    let abilities = json!({"claude": {"commands": ["model"]}});
+    let full = json!({"protocol": 1, "agents": ["claude"], "slots": 0, "abilities": abilities});
+    hub.commit(vec![hub.greet(0, 1, from_value(full).unwrap()), hub.mention(1, 1)]);
+    hub.one(command(&hub, 2, "@claude /model large")).unwrap();
+    assert_eq!(hub.take_offers().len(), 1);
+    hub.one(hub.hello(1, 2, Vec::new())).unwrap();
+    assert!(hub.take_offers().is_empty(), "the other daemon does not know the model");
+}

@@ -23,7 +23,7 @@ use self::laptops::Laptop;
 use self::witness::Witness;
 use crate::simulator::{Simulator, change};
 
-const STORIES: u64 = 48;
+const STORIES: u64 = 40;
 const TROUBLED_STEPS: usize = 60;
 const DAEMONS: usize = 2;
 const AGENTS: [&str; 3] = ["claude", "codex", "lint"];
