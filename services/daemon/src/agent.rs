@@ -43,11 +43,9 @@ pub fn check(config: AgentConfig) -> Result<Agent, String> {
             return Err(format!("`{setting}` must be between 1 and {LONGEST_SECS}"));
         }
     }
-    if let Some(command) =
-        config.allowed_commands.iter().find(|it| !approvals::is_listed(it, std::slice::from_ref(it)))
-    {
+    if let Some(command) = config.allowed_commands.iter().find(|it| approvals::first_words(it).is_none()) {
         return Err(format!(
-            "`allowed_commands` takes a command's first words, such as `cargo test`, and not `{command}`"
+            "`allowed_commands` takes a command's first words, such as `cargo test`, without `*`, and not `{command}`"
         ));
     }
     drivers::check_settings(&config)?;

@@ -95,7 +95,7 @@ impl Relay {
     }
 
     async fn poll(&self, question: &Question, key: &str) -> Result<QuestionStatus, Error> {
-        self.watchdog.excuse();
+        self.watchdog.excuse(question.kind);
         self.control.client().poll(question, key).await
     }
 

@@ -2,10 +2,11 @@
 //!
 //! It counts seconds as they pass, so neither a sleeping laptop nor waiting for a person counts.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
+use agenthub_protocol::question::QuestionKind;
 use tokio::time::sleep;
 
 use crate::error::Halt;
@@ -13,7 +14,8 @@ use crate::{AgentConfig, Driver};
 
 /// Longer than the pause between two looks at a question.
 const EXCUSE_SECS: u32 = 3;
-/// An agent that asks one question after another must not keep its slot for ever.
+/// An agent can keep a question open and work on, so only this many full waits for its own are excused.
+const EXCUSED_QUESTIONS: u32 = 4;
 const MOST_EXCUSED_SECS: u32 = 24 * 3600;
 
 pub struct Watchdog {
@@ -22,7 +24,10 @@ pub struct Watchdog {
     worked: AtomicU32,
     silent: AtomicU32,
     excuse: AtomicU32,
-    excused: AtomicU32,
+    /// What is left of the time that is excused, for approvals and for questions.
+    for_approvals: AtomicU32,
+    for_questions: AtomicU32,
+    is_for_approval: AtomicBool,
 }
 
 impl Watchdog {
@@ -34,7 +39,9 @@ impl Watchdog {
             worked: 0.into(),
             silent: 0.into(),
             excuse: 0.into(),
-            excused: 0.into(),
+            for_approvals: MOST_EXCUSED_SECS.into(),
+            for_questions: (EXCUSED_QUESTIONS * config.approval_secs).min(MOST_EXCUSED_SECS).into(),
+            is_for_approval: false.into(),
         }
     }
 
@@ -44,7 +51,8 @@ impl Watchdog {
     }
 
     /// The run is waiting for a person. It holds for a few seconds.
-    pub fn excuse(&self) {
+    pub fn excuse(&self, kind: QuestionKind) {
+        self.is_for_approval.store(kind == QuestionKind::Approval, Relaxed);
         self.excuse.store(EXCUSE_SECS, Relaxed);
     }
 
@@ -53,8 +61,11 @@ impl Watchdog {
         let count = |seconds: &AtomicU32| seconds.fetch_add(1, Relaxed) + 1;
         loop {
             sleep(Duration::from_secs(1)).await;
-            let is_waiting = self.excuse.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
-            if is_waiting && count(&self.excused) < MOST_EXCUSED_SECS {
+            let take =
+                |left: &AtomicU32| left.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+            let allowance =
+                if self.is_for_approval.load(Relaxed) { &self.for_approvals } else { &self.for_questions };
+            if take(&self.excuse) && take(allowance) {
                 self.heard();
                 continue;
             }
@@ -84,8 +95,12 @@ mod tests {
 
     /// When and why the watchdog ends a run that does `each_second` for its first 50 seconds.
     async fn ending(each_second: fn(&Watchdog)) -> (u64, String) {
-        let config =
-            AgentConfig { timeout_secs: 30, silence_secs: 10, ..AgentConfig::new(Driver::Claude, "/") };
+        let config = AgentConfig {
+            timeout_secs: 30,
+            approval_secs: 2,
+            silence_secs: 10,
+            ..AgentConfig::new(Driver::Claude, "/")
+        };
         let (watchdog, start) = (Watchdog::new(&config), Instant::now());
         let run = async {
             for _ in 0..50 {
@@ -101,7 +116,9 @@ mod tests {
     async fn only_work_counts_towards_the_limits() {
         assert_eq!(ending(|_| {}).await, (11, "silent".into()));
         assert_eq!(ending(Watchdog::heard).await, (30, "timeout".into()));
-        let (after, code) = ending(Watchdog::excuse).await;
+        let (after, code) = ending(|it| it.excuse(QuestionKind::Approval)).await;
         assert!((60..65).contains(&after) && code == "silent", "{after} {code}");
+        let (after, _) = ending(|it| it.excuse(QuestionKind::Question)).await;
+        assert!((18..22).contains(&after), "{after}");
     }
 }

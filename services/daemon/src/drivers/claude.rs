@@ -188,7 +188,12 @@ fn permission(tool: &str, input: &Value) -> Request {
         ("Bash", _) => Request::Command { line: text(&input["command"]).to_owned(), dir: None },
         // It expands `~` and trims white space, after which a relative path may be none.
         ("Write" | "Edit" | "NotebookEdit", Some(path)) if path.starts_with('/') && path == path.trim() => {
-            Request::Edit { paths: vec![path.into()], change: format!("{input:#}") }
+            Request::Edit {
+                paths: vec![path.into()],
+                change: format!("{input:#}"),
+                quotes_them: false,
+                always_asks: false,
+            }
         }
         _ => Request::Other(format!("{tool} {input:#}")),
     }

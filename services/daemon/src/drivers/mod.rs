@@ -6,7 +6,6 @@
 //! transcript    what one process has said and done: progress, usage, retries
 //! trouble       why there is no answer, and the notice for it
 //! wire          lines to and from the process
-//! harmless      commands that need no approval
 //! claude, codex, acp    only translate
 //! ```
 
@@ -16,7 +15,6 @@ mod claude;
 mod codex;
 mod command;
 mod conversation;
-mod harmless;
 mod record;
 mod transcript;
 mod trouble;
@@ -28,7 +26,7 @@ use serde_json::{Value, json};
 
 pub use self::acp::{Preset, put_back};
 pub use self::check::{AgentCheck, check_agent, check_settings, default_program};
-use crate::approvals::{Approvals, Request};
+use crate::approvals::Approvals;
 use crate::error::Halt;
 use crate::process::Launcher;
 use crate::prompt::Prompt;
@@ -90,17 +88,6 @@ impl Turn<'_> {
     fn report(&self, kind: ActivityKind, text: &str) {
         let worktree = format!("{}/", self.launcher.session.worktree.display());
         self.launcher.relay.report(kind, &text.replace(&worktree, ""));
-    }
-
-    /// A denial comes with words for the agent.
-    async fn permit(&self, request: Request) -> Result<(), String> {
-        if let Request::Command { line, dir } = &request {
-            let dir = self.launcher.dir.join(dir.clone().unwrap_or_default());
-            if harmless::is_harmless(line, &dir, &self.launcher.session.worktree) {
-                return Ok(());
-            }
-        }
-        self.approvals.decide(request).await
     }
 
     /// Long enough for `ask`, which waits for a person.

@@ -116,7 +116,7 @@ impl Wire<'_> {
         if self.decisions.len() == MOST_OPEN_REQUESTS {
             return answer(Err("Too many requests are waiting for an approval.".to_owned()));
         }
-        self.decisions.push(self.transcript.turn.permit(request).map(answer).boxed());
+        self.decisions.push(self.transcript.turn.approvals.decide(request).map(answer).boxed());
     }
 }
 

@@ -93,6 +93,7 @@ async fn it_shows_its_progress_and_asks_for_approvals(cli: Cli) {
         bash("cat refund.txt"),
         bash("sh other.sh approved"),
         write(&outside, "the whole change"),
+        write(&laptop.path("private.txt").display().to_string(), "over it"),
         bash(&format!(">{outside}")),
         bash("agenthub reply - <home/private.txt"),
         bash("agenthub reply \"$(cat ~/private.txt)\""),
@@ -105,7 +106,8 @@ async fn it_shows_its_progress_and_asks_for_approvals(cli: Cli) {
         laptop.platform.callback(json!({"type": "activity", "kind": kind, "text": words})).await;
     };
     shown("action", "sh listed.sh listed").await;
-    let first = laptop.platform.callbacks(json!({"type": "activity"})).remove(0);
+    // The very first is the hub's.
+    let first = laptop.platform.callbacks(json!({"type": "activity"})).remove(1);
     assert!(first["kind"] == "thought" && text(&first["text"]).ends_with("Hmm."), "{first}");
     laptop.release("seen");
     assert!(laptop.judge(0, "deny").await.contains("\nsh other.sh denied\n"));
@@ -115,10 +117,13 @@ async fn it_shows_its_progress_and_asks_for_approvals(cli: Cli) {
     assert!(laptop.judge(1, "approve").await.contains("\nsh other.sh approved\n"));
     // Gemini CLI refuses by itself to write outside.
     let edit = (cli != Cli::Gemini).then_some("the whole change");
-    let requests = edit.into_iter().chain([&*outside, "<home/private.txt", "$(cat ~/private.txt)"]);
+    // Only Claude Code shows an edit without quoting the file, so the others may not ask for one.
+    let overwrite = (cli == Cli::Claude).then_some("over it");
+    let requests =
+        edit.into_iter().chain(overwrite).chain([&*outside, "<home/private.txt", "$(cat ~/private.txt)"]);
     for (number, words) in (2..).zip(requests) {
         let request = laptop.judge(number, "deny").await;
-        assert!(request.contains(words), "{request}");
+        assert!(request.contains(words) && !request.contains("canary"), "{request}");
     }
     let (run, _) = laptop.outcome(&id, "completed").await;
     shown("response", "Done.").await;

@@ -88,7 +88,13 @@ fn edit(preset: Option<Preset>, fields: &ToolCallUpdateFields) -> Option<Request
         !path.to_string_lossy().starts_with('~')
             && !path.iter().any(|part| live.iter().any(|name| part.eq_ignore_ascii_case(name)))
     };
-    (!paths.is_empty() && paths.iter().all(is_plain)).then(|| Request::Edit { paths, change: change(fields) })
+    let always_asks = !paths.iter().all(is_plain);
+    (!paths.is_empty()).then(|| Request::Edit {
+        paths,
+        change: change(fields),
+        quotes_them: true,
+        always_asks,
+    })
 }
 
 fn describe(fields: &ToolCallUpdateFields) -> String {

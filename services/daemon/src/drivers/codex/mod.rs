@@ -237,7 +237,12 @@ fn edit(item: &Value) -> Request {
     // One character past the limit is enough to have it refused as too long to show.
     let change = list(&item["changes"]).map(show).collect::<String>();
     let change = change.chars().take(limits::QUESTION_TEXT + 1).collect();
-    Request::Edit { paths: paths(item).map(PathBuf::from).collect(), change }
+    Request::Edit {
+        paths: paths(item).map(PathBuf::from).collect(),
+        change,
+        quotes_them: true,
+        always_asks: false,
+    }
 }
 
 fn describe(item: &Value) -> String {

@@ -1,4 +1,5 @@
-//! Commands that only look at the worktree, or speak in the run's own thread, and so need no approval.
+//! Commands that need no approval: those that the owner listed, and those that only look at the
+//! worktree or speak in the run's own thread.
 //!
 //! Codex reads files with nothing but its shell, and nobody could approve each `cat`. Whatever is not
 //! understood here in full is asked about.
@@ -26,7 +27,16 @@ const READERS: [(&str, &str, &[&str]); 15] = [
 ];
 const THREAD_VERBS: [&str; 4] = ["reply", "status", "ask", "thread"];
 
-pub fn is_harmless(line: &str, dir: &Path, worktree: &Path) -> bool {
+/// An entry of `allowed_commands`, if it is one plain command.
+pub fn first_words(entry: &str) -> Option<Vec<String>> {
+    let [words] = commands(entry)?.try_into().ok()?;
+    Some(words).filter(|words: &Vec<String>| !words.is_empty())
+}
+
+pub fn need_no_approval(line: &str, listed: &[String], dir: &Path, worktree: &Path) -> bool {
+    let is_listed = |words: &[String]| {
+        listed.iter().filter_map(|it| first_words(it)).any(|first| words.starts_with(&first))
+    };
     let is_own = |path: &str| {
         let path = dir.join(path);
         // What does not exist is a pattern or a revision, or else cannot be read.
@@ -53,7 +63,9 @@ pub fn is_harmless(line: &str, dir: &Path, worktree: &Path) -> bool {
     dir.is_dir()
         && is_own("")
         && commands(line).is_some_and(|commands| {
-            commands.iter().all(|words| only_reads(&words.iter().map(String::as_str).collect::<Vec<_>>()))
+            commands.iter().all(|words| {
+                is_listed(words) || only_reads(&words.iter().map(String::as_str).collect::<Vec<_>>())
+            })
         })
 }
 
@@ -65,7 +77,7 @@ fn has_only_flags(arg: &str, short: &str, long: &[&str]) -> bool {
     }
 }
 
-/// The words of each command, if the shell would expand and redirect nothing.
+/// The words of each command, if the shell would expand nothing, and redirect nothing but `2>&1`.
 fn commands(line: &str) -> Option<Vec<Vec<String>>> {
     let (mut parts, mut quote) = (vec![String::new()], None);
     let mut chars = line.trim().chars().peekable();
@@ -76,6 +88,14 @@ fn commands(line: &str) -> Option<Vec<Vec<String>>> {
             (Some('"'), '\\') if chars.peek().is_some_and(|next| "\"\\\n".contains(*next)) => return None,
             (Some(_), _) => {}
             (None, '\'' | '"') => quote = Some(c),
+            (None, '>')
+                if parts.last()?.ends_with(" 2")
+                    && matches!(&*chars.clone().take(3).collect::<String>(), "&1" | "&1 ") =>
+            {
+                parts.last_mut()?.pop();
+                chars.nth(1);
+                continue;
+            }
             (None, '|' | ';' | '&') => {
                 if c == '&' && chars.next() != Some('&') {
                     return None;
@@ -97,6 +117,36 @@ fn commands(line: &str) -> Option<Vec<Vec<String>>> {
 mod tests {
     use super::*;
     use crate::testing::sh;
+
+    fn is_harmless(line: &str, dir: &Path, worktree: &Path) -> bool {
+        need_no_approval(line, &[], dir, worktree)
+    }
+
+    #[test]
+    fn a_listed_command_cannot_carry_another() {
+        let listed = ["cargo test".to_owned(), "make".to_owned(), " ".to_owned()];
+        let root = tempfile::tempdir().unwrap();
+        let worktree = root.path().canonicalize().unwrap();
+        for (line, expected) in [
+            ("cargo test", true),
+            ("cargo  test -p 'my shop' 2>&1", true),
+            ("git status && make 2>&1 | tail -n 5", true),
+            ("cargo", false),
+            ("cargo tester", false),
+            ("cargo test; rm -r x", false),
+            ("cargo test | sh", false),
+            ("cargo test $(rm x)", false),
+            ("cargo test `rm x`", false),
+            ("cargo test >x", false),
+            ("cargo test 2>&1x", false),
+            ("cargo test\nrm x", false),
+            ("RUSTC=./evil cargo test", false),
+            ("", false),
+        ] {
+            assert_eq!(need_no_approval(line, &listed, &worktree, &worktree), expected, "{line}");
+        }
+        assert_eq!(["cargo test *", "npm run test:*", "a && b"].map(first_words), [None, None, None]);
+    }
 
     #[test]
     fn only_plain_reads_of_the_worktree_pass() {

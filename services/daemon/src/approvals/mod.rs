@@ -1,24 +1,25 @@
 //! Decides what an agent's CLI asks permission for: by the owner's config, or else by asking the thread.
 
+mod commands;
+
 use std::path::{Component, Path, PathBuf};
 
 use agenthub_protocol::question::{QuestionState, QuestionStatus};
 use agenthub_protocol::{Access, limits};
 use tracing::{info, warn};
 
+pub use self::commands::first_words;
 use crate::error::chain;
 use crate::relay::Relay;
 
-/// With any of these, a command is more than a program and its arguments.
-const SHELL_SYNTAX: &str = ";&|<>`$(){}\\\n\r";
 const GO_ON: &str =
     "Do not try another way to do the same. Go on without it, and say in your answer what you could not do.";
 
 pub enum Request {
     /// A shell command, and the directory it would run in if the CLI names one.
     Command { line: String, dir: Option<PathBuf> },
-    /// Changes to files. `change` shows them, such as a diff.
-    Edit { paths: Vec<PathBuf>, change: String },
+    /// Changes to files. `change` shows them, and `quotes_them` if the CLI has read them to make it.
+    Edit { paths: Vec<PathBuf>, change: String, quotes_them: bool, always_asks: bool },
     /// Anything else, described in full.
     Other(String),
 }
@@ -41,10 +42,16 @@ impl Approvals<'_> {
         }
         let text = match request {
             Request::Command { line, dir: Some(dir) } if dir != self.dir => {
-                format!("# in {}\n{}", dir.display(), without_shell(&line))
+                format!("# in {}\n{}", dir.display(), line)
             }
-            Request::Command { line, .. } => without_shell(&line),
-            Request::Edit { paths, change } => {
+            Request::Command { line, .. } => line,
+            Request::Edit { paths, quotes_them: true, .. }
+                if paths.iter().any(|path| self.may_be_private(path)) =>
+            {
+                // Showing the change would post the file, before anybody had approved reading it.
+                return Err("A file outside the worktree can be changed only by a shell command.".to_owned());
+            }
+            Request::Edit { paths, change, .. } => {
                 paths
                     .iter()
                     .map(|path| format!("Edit {}\n", self.resolve(path).unwrap_or(path.clone()).display()))
@@ -74,10 +81,12 @@ impl Approvals<'_> {
     fn needs_none(&self, request: &Request) -> bool {
         match request {
             Request::Command { line, dir } => {
-                dir.as_deref().is_none_or(|dir| self.is_own(dir))
-                    && is_listed(&without_shell(line), self.allowed_commands)
+                let dir = self.dir.join(dir.clone().unwrap_or_default());
+                commands::need_no_approval(line, self.allowed_commands, &dir, self.worktree)
             }
-            Request::Edit { paths, .. } => !paths.is_empty() && paths.iter().all(|path| self.is_own(path)),
+            Request::Edit { paths, always_asks, .. } => {
+                !always_asks && !paths.is_empty() && paths.iter().all(|path| self.is_own(path))
+            }
             Request::Other(_) => false,
         }
     }
@@ -90,6 +99,12 @@ impl Approvals<'_> {
             .as_deref()
             .and_then(|path| path.strip_prefix(self.worktree).ok())
             .is_some_and(|inside| !inside.components().any(is_gits))
+    }
+
+    /// Whether a path may lead to a file that exists outside the worktree. Some CLIs expand `~`.
+    fn may_be_private(&self, path: &Path) -> bool {
+        path.to_string_lossy().starts_with('~')
+            || self.resolve(path).is_none_or(|path| !path.starts_with(self.worktree) && path.exists())
     }
 
     /// Where writing to a path would end up. `None` where that cannot be told.
@@ -110,70 +125,5 @@ fn verdict(status: &QuestionStatus) -> Result<(), String> {
         }
         (QuestionState::Denied, None) => Err(format!("An approver denied this. {GO_ON}")),
         _ => Err(format!("This needs an approval, and nobody gave one in time. {GO_ON}")),
-    }
-}
-
-/// Some CLIs ask about `/bin/bash -lc 'cargo test'`, where people think of `cargo test`.
-fn without_shell(line: &str) -> String {
-    let is_shell = |program: &str| {
-        matches!(program.strip_prefix("/usr").unwrap_or(program), "/bin/sh" | "/bin/bash" | "/bin/zsh")
-    };
-    match shlex::split(line).as_deref() {
-        // Only where the line is these three words and nothing more, such as a substitution.
-        Some([shell, flag, script])
-            if is_shell(shell)
-                && matches!(&**flag, "-c" | "-lc")
-                && is_literal(line, shell, flag, script) =>
-        {
-            script.clone()
-        }
-        _ => line.to_owned(),
-    }
-}
-
-fn is_literal(line: &str, shell: &str, flag: &str, script: &str) -> bool {
-    line == format!("{shell} {flag} '{script}'") && !script.contains('\'')
-        || !line.contains(|c| SHELL_SYNTAX.contains(c))
-}
-
-/// Whether each command of a `&&` chain is a plain one that begins with the words of a listed one.
-pub fn is_listed(line: &str, listed: &[String]) -> bool {
-    line.trim().split(" && ").all(|command| {
-        let command = command.strip_suffix(" 2>&1").unwrap_or(command);
-        let words = shlex::split(command).filter(|_| !command.contains(|c| SHELL_SYNTAX.contains(c)));
-        let mut beginnings = listed.iter().filter_map(|it| shlex::split(it)).filter(|it| !it.is_empty());
-        words.is_some_and(|words| beginnings.any(|beginning| words.starts_with(&beginning)))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_listed_command_cannot_carry_another() {
-        let listed = ["cargo test".to_owned(), "make".to_owned(), " ".to_owned()];
-        for (line, expected) in [
-            ("cargo test", true),
-            ("cargo  test -p 'my shop' 2>&1", true),
-            ("/bin/bash -lc 'make && cargo test'", true),
-            ("/usr/bin/bash -lc make", true),
-            ("cargo", false),
-            ("cargo tester", false),
-            ("cargo test; rm -r x", false),
-            ("cargo test && rm -r x", false),
-            ("cargo test | sh", false),
-            ("cargo test $(rm x)", false),
-            ("cargo test `rm x`", false),
-            ("cargo test >~/.profile", false),
-            ("cargo test\nrm x", false),
-            ("RUSTC=./evil cargo test", false),
-            ("./bash -lc 'cargo test'", false),
-            ("/bin/bash -lc 'cargo test' ; rm x", false),
-            ("/bin/bash -lc 'make '&&'make'", false),
-            ("", false),
-        ] {
-            assert_eq!(is_listed(&without_shell(line), &listed), expected, "{line}");
-        }
     }
 }
