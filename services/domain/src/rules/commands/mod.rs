@@ -119,7 +119,7 @@ impl Pass<'_> {
                     recorded = "unknown";
                     help = format!("{} has no command {} here. ", agent.name, code(&format!("/{name}")));
                 }
-                let _ = write!(help, "Write these after `@{}`:\n", agent.name);
+                let _ = writeln!(help, "Write these after `@{}`:", agent.name);
                 let daemons = DAEMONS_HELP
                     .iter()
                     .filter(|(name, ..)| abilities.commands.iter().any(|it| it.as_str() == *name));
