@@ -46,6 +46,7 @@ impl Machine {
         let mut config = format!("url = '{url}'\ntoken = 'ahd_benchmark'\n");
         for (name, command) in [
             ("clock", json!(["date", "+%s%N"])),
+            ("editor", json!(["sh", "-c", "echo work >new; echo Done."])),
             ("sleeper", json!(["sh", "-c", sleepers])),
             ("stubborn", json!(["sh", "-c", format!("trap '' TERM; {sleepers}")])),
             ("flood", json!(["sh", "-c", format!("{flood}; {flood} >&2")])),

@@ -64,6 +64,13 @@ async fn measure(machine: &Machine, mut link: Link, daemon: &Process, options: &
             machine.flush().await?;
             new.record(time_to_start(&mut link, access, &session).await?);
             machine.flush().await?;
+            if access == Access::Write {
+                report.write_unchanged_ms.record(time_to_start(&mut link, access, &session).await?);
+                // This gives the session a branch.
+                let run = link.offer("editor", access, &session).await?;
+                link.finish(&run, Outcome::Completed).await?;
+                machine.flush().await?;
+            }
             resumed.record(time_to_start(&mut link, access, &session).await?);
         }
     }

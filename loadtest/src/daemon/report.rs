@@ -19,6 +19,7 @@ pub struct Report {
     pub worktree_add_ms: Samples,
     pub write_new_ms: Samples,
     pub new_to_worktree_add: f64,
+    pub write_unchanged_ms: Samples,
     pub write_resumed_ms: Samples,
     pub read_new_ms: Samples,
     pub read_resumed_ms: Samples,
@@ -71,7 +72,7 @@ impl fmt::Display for Samples {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows: [(&str, &dyn fmt::Display); 12] = [
+        let rows: [(&str, &dyn fmt::Display); 13] = [
             ("Resident memory, idle", &self.idle),
             ("  idle after the runs", &self.after_runs),
             (&format!("  peak under {} MB of output", self.output_mb), &self.output_peak),
@@ -79,7 +80,8 @@ impl fmt::Display for Report {
             (&format!("git worktree add, {} files", self.files), &self.worktree_add_ms),
             ("Frame to agent: write, new session", &self.write_new_ms),
             ("  against git worktree add", &format!("{:.2} times", self.new_to_worktree_add)),
-            ("Frame to agent: write, resumed", &self.write_resumed_ms),
+            ("Frame to agent: write, resumed with a branch", &self.write_resumed_ms),
+            ("  with no branch yet", &self.write_unchanged_ms),
             ("Frame to agent: read, new session", &self.read_new_ms),
             ("Frame to agent: read, resumed", &self.read_resumed_ms),
             ("Cancel to dead", &self.cancel_ms),

@@ -162,6 +162,11 @@ impl Config {
             {
                 *program = resolve(Path::new(program)).to_string_lossy().into_owned();
             }
+            for word in agent.command.iter_mut().flatten().filter(|word| word.starts_with("~/")) {
+                if let Some(home) = std::env::home_dir() {
+                    *word = format!("{}{}", home.display(), &word[1..]);
+                }
+            }
         }
     }
 }
@@ -211,7 +216,7 @@ mod tests {
     fn paths_resolve_against_the_config_file_and_the_home() {
         let mut config = parse(json!({
             "lint": {"driver": "command", "command": ["./review.sh", "./arg"], "workspace": "shop"},
-            "sh": {"driver": "command", "command": ["sh"], "workspace": "/srv/shop"},
+            "sh": {"driver": "command", "command": ["sh", "~/a.sh", "~", "a~/b"], "workspace": "/srv/shop"},
         }))
         .unwrap();
         config.resolve_paths("/etc/hub");
@@ -219,7 +224,8 @@ mod tests {
         let agents = config.agents.unwrap();
         assert_eq!(agents["lint"].command.as_deref().unwrap(), ["/etc/hub/review.sh", "./arg"]);
         assert_eq!(agents["lint"].workspace, Path::new("/etc/hub/shop"));
-        assert_eq!(agents["sh"].command.as_deref().unwrap(), ["sh"]);
+        let script = std::env::home_dir().unwrap().join("a.sh");
+        assert_eq!(agents["sh"].command.as_deref().unwrap(), ["sh", script.to_str().unwrap(), "~", "a~/b"]);
         assert_eq!(agents["sh"].workspace, Path::new("/srv/shop"));
     }
 

@@ -77,7 +77,7 @@ pub use crate::sandbox::{ModelApi, SandboxCheck, SandboxConfig, check_sandbox};
 use crate::state::State;
 use crate::status::Board;
 pub use crate::status::{LinkState, RunStatus, Status};
-pub use crate::workspace::Cleanup;
+pub use crate::workspace::{Cleanup, WorkspaceFault, check_workspaces};
 
 /// Serves runs until `shutdown`, or until every hub has turned this daemon away for good.
 ///

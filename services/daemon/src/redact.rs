@@ -33,7 +33,7 @@ const PATTERNS: [&str; 15] = [
 const SECRET_WORDS: [&str; 7] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASS", "CREDENTIALS"];
 /// Shorter values are settings such as `true`, and redacting those would garble ordinary text.
 const SHORTEST_SECRET: usize = 8;
-const LARGEST_SETTINGS_FILE: u64 = 256 << 10;
+pub const LARGEST_SETTINGS_FILE: u64 = 256 << 10;
 
 #[derive(Default)]
 pub struct Redactor {

@@ -20,7 +20,7 @@ use tracing::{error, info, warn};
 use crate::agent::Agent;
 use crate::approvals::Approvals;
 use crate::commands::{self, Notes};
-use crate::control::Control;
+use crate::control::{Control, within_grace};
 use crate::drivers::{self, Turn};
 use crate::environment::Environment;
 use crate::error::{Halt, chain};
@@ -170,7 +170,7 @@ impl Runner {
 
         let remote = agent.config.push.as_deref().filter(|_| answer.is_ok());
         let push = remote.map(|remote| Push { remote, redactor: &relay.redactor, control });
-        let answer = match workspace.check_in(&assignment, push).await {
+        let answer = match within_grace(&control.shutdown, workspace.check_in(&assignment, push)).await? {
             Ok(evidence) => {
                 finish.evidence = evidence;
                 answer
@@ -212,7 +212,7 @@ impl Runner {
                 stop.run_until_cancelled(self.state.lock_session(&place.id, Access::Write)).await
                 && drivers::put_back(&session).is_ok()
             {
-                Workspace::new(&session, &self.environment).recover().await;
+                let _ = within_grace(stop, Workspace::new(&session, &self.environment).recover()).await;
             }
         });
         join_all(recoveries).await;

@@ -94,3 +94,28 @@ async fn it_asks_claude_code_for_its_login_and_looks_for_an_api_key() {
     assert_says(text(&with.0["note"]), &["API key"]);
     assert!(!with.0.to_string().contains("dummy"));
 }
+
+#[tokio::test]
+async fn it_names_each_setting_that_points_at_nothing() {
+    let (shell, closed) = (Shell::new(), Port::reserve());
+    repository(&shell, "shop").await;
+    shell.write("shop/.env", "");
+    let report = async |settings: &str| {
+        let agent = "[agents.bot]\ndriver = 'command'\ncommand = ['true']\nworkspace = '~/shop'";
+        shell.write(
+            CONFIG,
+            format!("url = 'http://{}'\ntoken = 'ahd_x'\n{agent}\n{settings}", closed.address()),
+        );
+        Report::of(&mut shell.command("doctor")).await
+    };
+    for table in ["", "[agents.bot.workspaces.other]\npath = '~/shop'"] {
+        let found =
+            report(&format!("{table}\npush = 'orign'\nread_ref = 'mian'\ncopy = ['.env', '.evn']")).await;
+        found.assert("push", "failed", "`orign`");
+        found.assert("read_ref", "failed", "`mian`");
+        found.assert("copy", "warning", "`.evn`");
+    }
+    let found = report("read_ref = 'HEAD~0'\nsandbox.read_paths = ['~/shop/.env', '~/nope']").await;
+    found.assert("read_paths", "failed", "nope");
+    assert!(!found.0.to_string().contains("read_ref"));
+}

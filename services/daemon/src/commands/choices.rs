@@ -41,7 +41,7 @@ struct Choices {
 }
 
 impl WorkspaceConfig {
-    fn applied_to(&self, config: &AgentConfig) -> AgentConfig {
+    pub(crate) fn applied_to(&self, config: &AgentConfig) -> AgentConfig {
         let Self { path, copy, setup, push, read_ref } = self.clone();
         let read_ref = read_ref.unwrap_or_else(workspace::default_read_ref);
         AgentConfig { workspace: path, copy, setup, push, read_ref, ..config.clone() }

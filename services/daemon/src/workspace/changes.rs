@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -14,6 +15,7 @@ use super::git::{self, Git, GitError};
 use super::history::GITLINK;
 use super::origin::Origin;
 use super::{Workspace, files};
+use crate::text;
 
 pub const MOST_BYTES: u64 = 512 << 20;
 pub const MOST_FILES: usize = 100_000;
@@ -31,9 +33,17 @@ pub enum Whose<'a> {
 pub struct File {
     pub path: PathBuf,
     pub size: u64,
-    pub modified: SystemTime,
+    modified: SystemTime,
+    mode: u32,
     /// False for a file that its submodule has committed.
     pub counts: bool,
+}
+
+impl File {
+    /// Changes when the file does.
+    pub fn stamp(&self) -> String {
+        text::short_hash(&format!("{:?}", (&self.path, self.size, self.modified, self.mode)), 32)
+    }
 }
 
 #[derive(Default)]
@@ -163,6 +173,12 @@ impl Changes {
         Ok(())
     }
 
+    /// Differs once any of these files has changed again, or another has.
+    pub fn stamp(&self) -> String {
+        let files: Vec<_> = self.files.iter().map(File::stamp).collect();
+        text::short_hash(&format!("{:?}", (files, &self.removed, &self.moved_submodules)), 32)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.files.is_empty() && self.removed.is_empty() && !self.incomplete
     }
@@ -218,7 +234,7 @@ impl Found {
             Ok(it) if it.is_file() && fs::File::open(&full).is_err() => Self::Unreadable(path),
             Ok(it) if it.is_file() || it.is_symlink() => {
                 let modified = it.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-                Self::File(File { path, size: it.len(), modified, counts })
+                Self::File(File { path, size: it.len(), modified, mode: it.mode(), counts })
             }
             Ok(it) if it.is_dir() && full.join(".git").exists() => Self::Repository(path, counts),
             _ => Self::Nothing(path),

@@ -11,7 +11,7 @@ use std::{fs, io};
 use tracing::{info, warn};
 use walkdir::WalkDir;
 
-use super::changes::{Changes, Whose};
+use super::changes::{Changes, File, Whose, is_under};
 use super::files::{self, Abandoned};
 use super::git::{self, GitError};
 use super::history::GITLINK;
@@ -19,12 +19,15 @@ use super::record::Worktree;
 use super::{Error, Workspace, prepare};
 use crate::control::Control;
 use crate::process::Chore;
-use crate::{redact, text};
+use crate::redact;
 
 pub const MOST_COPIED_BYTES: u64 = 8 << 30;
-const LARGEST_SETTINGS_FILE: u64 = 256 << 10;
 /// For each path of `copy`.
 const MOST_SETTINGS_FILES: usize = 200;
+/// Each becomes an ignore pattern, which git tries on every untracked file.
+const MOST_FILES_BY_NAME: usize = 1000;
+/// The stamps of the brought files that nothing ignores, as they were before any run.
+const BROUGHT_STAMPS: &str = "keeper/brought.json";
 
 #[derive(Default)]
 struct Copied {
@@ -46,6 +49,7 @@ impl Workspace<'_> {
             if let Some(heaviest) = content.excess() {
                 return Err(Error::TooMuchUncommitted(origin.root.join(heaviest)));
             }
+            worktree.owners_files.push(content.stamp());
             let (from, to) = (origin.root.clone(), self.session.worktree.clone());
             let copy = move |abandoned: &Abandoned| {
                 content.files.iter().try_for_each(|file| {
@@ -67,9 +71,7 @@ impl Workspace<'_> {
         let (git, mut all) = (self.keeper(&worktree.origin), Vec::new());
         for (path, _) in &worktree.submodules {
             let content = Changes::in_submodule(self, &git, Whose::Runs, Path::new(path)).await?;
-            let stamps: Vec<_> =
-                content.files.iter().map(|file| (&file.path, file.size, file.modified)).collect();
-            all.push((path.clone(), text::short_hash(&format!("{stamps:?}"), 32)));
+            all.push((path.clone(), content.stamp()));
         }
         Ok(all)
     }
@@ -120,14 +122,44 @@ impl Workspace<'_> {
         Err(error)
     }
 
-    /// What `setup` made is not the agent's work, even if nothing ignores it.
+    /// What `setup` made is not the agent's work, even if nothing ignores it. Its files are noted one by
+    /// one unless they are many, so that what a run puts beside them is committed.
     pub(super) async fn note_what_setup_made(&self, worktree: &mut Worktree) -> Result<(), GitError> {
-        let list =
-            ["ls-files", "-z", "--others", "--exclude-standard", "--directory", "--no-empty-directory"];
-        let made = self.keeper(&worktree.origin).bytes(&list).await?;
+        self.defuse().await?;
+        let keeper = self.keeper(&worktree.origin);
+        let list = ["ls-files", "-z", "--others", "--exclude-standard"];
+        let made = match keeper.bytes(&list).await {
+            Ok(files) if git::entries(&files).count() <= MOST_FILES_BY_NAME => files,
+            _ => keeper.bytes(&[&list[..], &["--directory", "--no-empty-directory"]].concat()).await?,
+        };
         let as_root = |entry| git::as_path(entry).components().collect::<PathBuf>().into_os_string();
         worktree.brought.extend(git::entries(&made).map(as_root));
         Ok(())
+    }
+
+    pub(super) async fn stamp_brought(&self, worktree: &Worktree) -> Result<(), GitError> {
+        if !worktree.brought.is_empty() {
+            self.write(BROUGHT_STAMPS, &self.brought_stamps(worktree).await?).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether a run added or changed a file that stays uncommitted only because of what was brought.
+    pub(super) async fn has_work_in_brought(&self, worktree: &Worktree) -> Result<bool, GitError> {
+        match self.read::<HashSet<String>>(BROUGHT_STAMPS) {
+            Some(before) if !before.is_empty() => {
+                Ok(!self.brought_stamps(worktree).await?.is_subset(&before))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    async fn brought_stamps(&self, worktree: &Worktree) -> Result<HashSet<String>, GitError> {
+        let (origin, brought) = (&worktree.origin, worktree.brought());
+        self.hide_from_keeper(origin, &[])?;
+        let changes = Changes::find(self, &self.keeper(origin), Whose::Runs, &[]).await;
+        self.hide_from_keeper(origin, &brought)?;
+        Ok(changes?.files.iter().filter(|file| is_under(&file.path, &brought)).map(File::stamp).collect())
     }
 }
 
@@ -189,7 +221,7 @@ fn copy_one(
         }
         let is_settings = entry.file_type().is_file()
             && (entry.depth() <= 1 || entry.file_name().as_encoded_bytes().starts_with(b".env"))
-            && (1..=LARGEST_SETTINGS_FILE).contains(&entry.metadata()?.len());
+            && (1..=redact::LARGEST_SETTINGS_FILE).contains(&entry.metadata()?.len());
         if is_settings && copied.settings.len() < most_settings {
             copied.settings.push(relative.clone());
         }

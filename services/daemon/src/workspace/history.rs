@@ -36,6 +36,8 @@ pub struct Difference {
     pub path: PathBuf,
     pub mode: String,
     pub blob: String,
+    pub old_mode: String,
+    pub old_blob: String,
     pub is_added: bool,
     pub is_deleted: bool,
 }
@@ -99,12 +101,16 @@ impl Git<'_> {
         let entries: Vec<_> = git::entries(&output).collect();
         let parse = |pair: &[&[u8]]| {
             let about = git::as_text(pair[0]);
-            let [_, mode, _, blob, status] = about.split(' ').collect::<Vec<_>>()[..] else { return None };
+            let [old_mode, mode, old_blob, blob, status] = about.split(' ').collect::<Vec<_>>()[..] else {
+                return None;
+            };
             let (is_added, is_deleted) = (status == "A", status == "D");
             Some(Difference {
                 path: git::as_path(pair[1]),
                 mode: mode.into(),
                 blob: blob.into(),
+                old_mode: old_mode.trim_start_matches(':').into(),
+                old_blob: old_blob.into(),
                 is_added,
                 is_deleted,
             })

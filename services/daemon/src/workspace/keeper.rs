@@ -61,9 +61,14 @@ impl<'a> Workspace<'a> {
         // The session is locked, so this can only be left from a call that was killed.
         crate::state::remove_if_present(&dir.join("index.lock"))?;
         fs::write(dir.join("HEAD"), format!("{commit}\n"))?;
+        self.hide_from_keeper(origin, brought)
+    }
+
+    /// Has the keeper ignore these paths, besides what the owner does.
+    pub(super) fn hide_from_keeper(&self, origin: &Origin, brought: &[PathBuf]) -> io::Result<()> {
         let mut exclude = files::read_if_present(&origin.repository.join("info/exclude"))?;
         exclude.extend(brought.iter().flat_map(|path| pattern_for(path)));
-        fs::write(dir.join("info/exclude"), exclude)
+        fs::write(self.keeper_dir().join("info/exclude"), exclude)
     }
 }
 

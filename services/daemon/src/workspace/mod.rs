@@ -4,6 +4,7 @@
 //! origin          the owner's repository or folder, and the baseline taken from it
 //! prepare         a `write` run's worktree; `extras` adds submodules, `copy` and `setup`
 //! save, push      its work, on a branch in her repository and on her remote
+//! defuse, detour  what a run left that would block git, or undo the baseline
 //! export          a `read` run's files
 //! keeper          the daemon's own git directory for those files
 //! run_repository  the one that the run sees
@@ -16,6 +17,8 @@
 mod branch;
 mod changes;
 mod cleanup;
+mod defuse;
+mod detour;
 mod error;
 mod export;
 mod extras;
@@ -48,9 +51,9 @@ use self::instructions::Instructions;
 use self::prepare::Prepared;
 pub use self::record::is_checked_out;
 use self::record::{IN_USE, RECORD, Record, Worker};
-pub use self::settings::{check_settings, default_read_ref};
+pub use self::settings::{WorkspaceFault, check_settings, check_workspaces, default_read_ref};
 use crate::AgentConfig;
-use crate::control::Control;
+use crate::control::{Control, within_grace};
 use crate::environment::Environment;
 use crate::error::Halt;
 use crate::redact::Redactor;
@@ -125,7 +128,7 @@ impl<'a> Workspace<'a> {
             });
         }
         let worker = Worker::from(assignment);
-        self.recover_for(Some(&worker)).await;
+        within_grace(&control.shutdown, self.recover_for(Some(&worker))).await?;
         let Prepared { record, worktree, branch_was_deleted } =
             self.prepare(config, &worker, control).await?;
         let origin = &worktree.origin;

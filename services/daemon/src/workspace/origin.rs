@@ -116,13 +116,13 @@ impl<'a> Workspace<'a> {
     }
 
     /// Returns a commit of what the owner has on disk: `head` itself, or one on top of it. It is staged
-    /// in a copy of her index, which knows which files need no reading.
+    /// in a copy of her index, which knows which files need no reading. Also returns the stamp of her changes.
     pub(super) async fn take_baseline(
         &self,
         origin: &Origin,
         head: Option<&str>,
         copied: &[PathBuf],
-    ) -> Result<String, Error> {
+    ) -> Result<(String, String), Error> {
         let index = self.scratch_index()?;
         if origin.index_stamp().is_some() {
             files::copy_index(&origin.git_dir.join("index"), &index)?;
@@ -140,9 +140,9 @@ impl<'a> Workspace<'a> {
         if let Some(head) = head
             && git.tree_of(head).await? == tree
         {
-            return Ok(head.to_owned());
+            return Ok((head.to_owned(), changes.stamp()));
         }
         let by = Signature { name: "AgentHub", email: BASELINE_EMAIL, time: None };
-        Ok(git.commit_tree(&tree, head, &by, BASELINE_MESSAGE).await?)
+        Ok((git.commit_tree(&tree, head, &by, BASELINE_MESSAGE).await?, changes.stamp()))
     }
 }

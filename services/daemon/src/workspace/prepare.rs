@@ -1,12 +1,14 @@
 //! Gets a session's worktree ready for a `write` run.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
+use super::changes::{Changes, Whose};
 use super::git::{Git, GitError};
 use super::origin::Origin;
 use super::record::{RECORD, Recipe, Record, Worker, Worktree};
+use super::save::Uncommitted;
 use super::{Error, Workspace, branch, files};
 use crate::AgentConfig;
 use crate::control::Control;
@@ -31,7 +33,7 @@ impl Workspace<'_> {
         if let Some(mut record) = self.read::<Record>(RECORD)
             && let Some(worktree) = record.worktree.take()
             && worktree.recipe == recipe
-            && self.is_current(&record, &worktree).await
+            && control.unless_stopped(self.is_current(&record, &worktree)).await?
         {
             return Ok(Prepared { record, worktree, branch_was_deleted: false });
         }
@@ -43,7 +45,7 @@ impl Workspace<'_> {
         Ok(prepared)
     }
 
-    /// Whether the worktree can serve as it is. Most runs go this way, so it takes one git call and
+    /// Whether the worktree can serve as it is. For a session with a branch, that takes one git call and
     /// looks at no file of the tree.
     async fn is_current(&self, record: &Record, worktree: &Worktree) -> bool {
         let (origin, git) = (&worktree.origin, self.owners_git(&worktree.origin));
@@ -53,12 +55,25 @@ impl Workspace<'_> {
         if record.branch_exists {
             return git.tip(&record.branch).await.is_ok_and(|tip| tip.as_ref() == Some(&record.tip));
         }
-        // There is no work to continue, so the session follows the owner as far as that is quick to see.
+        // There is no work to continue, so the session follows what the owner has on disk.
         // No ref holds its baseline, which git may therefore have pruned.
         let Some(head) = &worktree.owners_head else { return false };
         let both = ["rev-parse", "HEAD", &format!("{}^{{commit}}", record.base), "--"];
         origin.index_stamp() == worktree.owners_index
             && git.run(&both).await.is_ok_and(|commits| commits.starts_with(head))
+            && self.owners_files(worktree).await.is_ok_and(|now| now == worktree.owners_files)
+    }
+
+    async fn owners_files(&self, worktree: &Worktree) -> Result<Vec<String>, GitError> {
+        let (origin, whose) = (&worktree.origin, Whose::Owners(&worktree.origin));
+        // Or `git status` would refresh her index.
+        let git = self.owners_git(origin).variable("GIT_OPTIONAL_LOCKS", "0");
+        let mut stamps =
+            vec![Changes::find(self, &git, whose, &to_copy(origin, &worktree.recipe)).await?.stamp()];
+        for (path, _) in &worktree.submodules {
+            stamps.push(Changes::in_submodule(self, &git, whose, Path::new(path)).await?.stamp());
+        }
+        Ok(stamps)
     }
 
     /// Whether the worktree and its keeper are both there.
@@ -85,13 +100,15 @@ impl Workspace<'_> {
         };
         let branch_exists = found.is_some();
         let branch_was_deleted = earlier.is_some() && wanted.is_some() && !branch_exists;
+        let mut owners_files = Vec::new();
         let (branch, base, tip) = match found {
             Some((branch, tip)) => {
                 (branch, base_of(&git, &tip, &self.agent_email(), earlier.as_ref()).await?, tip)
             }
             None => {
-                let base =
+                let (base, stamp) =
                     self.take_baseline(&origin, owners_head.as_deref(), &to_copy(&origin, &recipe)).await?;
+                owners_files.push(stamp);
                 (branch::unused(&git, &name).await?, base.clone(), base)
             }
         };
@@ -126,6 +143,7 @@ impl Workspace<'_> {
             recipe,
             owners_head,
             owners_index,
+            owners_files,
             brought,
             copied_blobs,
             submodules: Vec::new(),
@@ -163,6 +181,7 @@ impl Workspace<'_> {
             }
             match self.save(record, &worktree, worker).await {
                 Ok(None) => return Ok(Some(worktree)),
+                Ok(Some(Uncommitted::Conflict)) => return Ok(None),
                 Ok(Some(_)) => {}
                 Err(error) => warn!(%error, "cannot commit what the session's worktree holds"),
             }
@@ -185,6 +204,9 @@ impl Workspace<'_> {
         }
         worktree.submodules = self.fingerprints(worktree).await?;
         self.aim_keeper(&worktree.origin, &record.tip, &worktree.brought())?;
+        if is_new {
+            self.stamp_brought(worktree).await?;
+        }
         self.reset_run_repository(&worktree.origin, &record.branch, &record.tip).await?;
         record.worktree = Some(worktree.clone());
         Ok(self.write(RECORD, record).await?)

@@ -44,6 +44,8 @@ pub struct Worktree {
     /// The owner's HEAD and index when the worktree was filled.
     pub owners_head: Option<String>,
     pub owners_index: Option<(u64, i64, i64)>,
+    /// The stamps of what she had changed then: in her checkout, and in each submodule.
+    pub owners_files: Vec<String>,
     /// The untracked files and folders that `copy` and `setup` brought. A path need not be UTF-8.
     pub brought: Vec<OsString>,
     /// The object ids of copied settings files, by which they are known under another name.

@@ -87,7 +87,7 @@ impl<'a> Workspace<'a> {
         Ok(runs.feed(&check, &commits).await? != self.owners_git(origin).feed(&check, &commits).await?)
     }
 
-    fn runs_git(&self, origin: &Origin) -> io::Result<Git<'a>> {
+    pub(super) fn runs_git(&self, origin: &Origin) -> io::Result<Git<'a>> {
         self.restore_settings(origin)?;
         Ok(self.git_around(&self.session.worktree).naming(Path::new(".git")))
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use tracing::{info, warn};
 
 use super::changes::{self, Changes, Whose};
+use super::detour::Rejoined;
 use super::git::{Git, GitError};
 use super::history::{Commit, Difference, GITLINK, Signature};
 use super::record::{IN_USE, RECORD, Record, Worker, Worktree};
@@ -23,6 +24,10 @@ pub enum Uncommitted {
     Submodule,
     #[error("a stash or another branch")]
     Commits,
+    #[error("changes to what `copy` or `setup` brought")]
+    Brought,
+    #[error("changes made on another branch that conflict with this one")]
+    Conflict,
 }
 
 impl Workspace<'_> {
@@ -34,7 +39,7 @@ impl Workspace<'_> {
         worker: &Worker,
     ) -> Result<Option<Uncommitted>, GitError> {
         let (origin, keeper) = (&worktree.origin, self.keeper(&worktree.origin));
-        self.aim(record, worktree)?;
+        self.aim(record, worktree).await?;
         let (email, mut tip) = (self.agent_email(), record.tip.clone());
         let mut tree = keeper.tree_of(&tip).await?;
         let by = Signature { name: worker.agent.as_str(), email: &email, time: None };
@@ -48,7 +53,8 @@ impl Workspace<'_> {
         }
         // Unchanged entries keep their stamps, so unchanged files are not read.
         keeper.run(&["read-tree", "--reset", &tree]).await?;
-        let (staged, left_out) = self.stage_work(&keeper, worktree, &record.tip).await?;
+        let (on_disk, left_out) = self.stage_work(&keeper, worktree, &record.tip).await?;
+        let Rejoined { tree: staged, has_conflicts } = self.rejoin(record, origin, &tree, &on_disk).await?;
         if staged != tree {
             let message = format!("Work of {} on {}\n", worker.agent, worker.thread.as_str().escape_debug());
             tip = keeper.commit_tree(&staged, Some(&tip), &by, &message).await?;
@@ -62,6 +68,15 @@ impl Workspace<'_> {
         if record.last_changed_by.as_ref() == Some(&worker.run) {
             self.write(RECORD, record).await?;
         }
+        if has_conflicts {
+            let aside = self.session.shared.keep(&self.session.worktree)?;
+            warn!(?aside, "the run's changes conflict with its branch, so its worktree was moved aside");
+            state::remove_if_present(&self.session.dir.join(IN_USE))?;
+            return Ok(Some(Uncommitted::Conflict));
+        }
+        if staged != on_disk {
+            self.fill(origin, &staged).await?;
+        }
         self.reset_run_repository(origin, &record.branch, &record.tip).await?;
         state::remove_if_present(&self.session.dir.join(IN_USE))?;
         Ok(if left_out { Some(Uncommitted::Files) } else { self.work_beside_files(worktree).await? })
@@ -73,7 +88,7 @@ impl Workspace<'_> {
             return Ok(true);
         }
         let keeper = self.keeper(&worktree.origin);
-        self.aim(record, worktree)?;
+        self.aim(record, worktree).await?;
         if keeper.resolve(&format!("{}^{{tree}}", record.tip)).await?.is_some() {
             keeper.run(&["read-tree", "--reset", &record.tip]).await?;
         } else {
@@ -84,16 +99,20 @@ impl Workspace<'_> {
             || self.work_beside_files(worktree).await?.is_some())
     }
 
-    fn aim(&self, record: &Record, worktree: &Worktree) -> io::Result<()> {
+    async fn aim(&self, record: &Record, worktree: &Worktree) -> io::Result<()> {
         if !self.is_whole() {
             return Err(io::Error::other("the worktree or its index is gone"));
         }
+        self.defuse().await?;
         self.aim_keeper(&worktree.origin, &record.tip, &worktree.brought())
     }
 
     async fn work_beside_files(&self, worktree: &Worktree) -> Result<Option<Uncommitted>, GitError> {
         if self.fingerprints(worktree).await? != worktree.submodules {
             return Ok(Some(Uncommitted::Submodule));
+        }
+        if self.has_work_in_brought(worktree).await? {
+            return Ok(Some(Uncommitted::Brought));
         }
         // What cannot be listed may be work.
         let has_strays = self.has_stray_commits(&worktree.origin).await.unwrap_or(true);

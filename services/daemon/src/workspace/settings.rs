@@ -1,6 +1,7 @@
 //! Checks an agent's settings for its working copy.
 
 use std::path::{Component, Path};
+use std::process::Command;
 
 use super::branch::NAMESPACE;
 use crate::AgentConfig;
@@ -31,6 +32,41 @@ pub fn check_settings(config: &AgentConfig) -> Result<(), String> {
         return Err("`read_ref` takes a branch, tag or commit of your own, such as `origin/main`".to_owned());
     }
     Ok(())
+}
+
+/// A setting that names something which its workspace lacks just now.
+pub struct WorkspaceFault {
+    pub setting: &'static str,
+    pub problem: String,
+}
+
+/// For `doctor`. These do not stop a daemon, since the owner can add what is missing while it runs.
+pub fn check_workspaces(config: &AgentConfig) -> Vec<WorkspaceFault> {
+    let others = config.workspaces.values().map(|other| other.applied_to(config));
+    let all = std::iter::once(config.clone()).chain(others);
+    all.filter(|it| it.workspace.is_dir() && check_settings(it).is_ok()).flat_map(|it| faults(&it)).collect()
+}
+
+fn faults(AgentConfig { workspace, copy, push, read_ref, .. }: &AgentConfig) -> Vec<WorkspaceFault> {
+    let git_finds = |args: &[&str]| {
+        Command::new("git").arg("-C").arg(workspace).args(args).output().is_ok_and(|it| it.status.success())
+    };
+    let mut faults = Vec::new();
+    let mut lacks = |setting, what: String| {
+        faults.push(WorkspaceFault { setting, problem: format!("{} has no {what}", workspace.display()) });
+    };
+    if let Some(remote) = push.as_ref().filter(|remote| !git_finds(&["remote", "get-url", remote])) {
+        lacks("push", format!("remote `{remote}`. Name one that `git remote` lists"));
+    }
+    if *read_ref != default_read_ref()
+        && !git_finds(&["rev-parse", "--verify", &format!("{read_ref}^{{commit}}")])
+    {
+        lacks("read_ref", format!("branch, tag or commit `{read_ref}`, so `read` runs will fail"));
+    }
+    for path in copy.iter().filter(|path| !workspace.join(path).exists()) {
+        lacks("copy", format!("`{}`, so runs will not get it", path.display()));
+    }
+    faults
 }
 
 fn is_plain_and_inside(path: &Path) -> bool {

@@ -1,4 +1,4 @@
-//! Each agent's program, login and API key.
+//! Each agent's program, login, API key, and what its settings name.
 
 use std::collections::BTreeMap;
 
@@ -23,6 +23,7 @@ pub async fn check(agents: &BTreeMap<Name, AgentConfig>, sandbox: &SandboxCheck)
             Err(problem) => vec![Verdict::Failed.on("program", problem)],
         };
         findings.extend(sandbox.keys.get(name).and_then(|key| of_key(agent, key)));
+        findings.extend(of_settings(agent));
         findings.into_iter().map(|finding| Finding { agent: Some(name.to_string()), ..finding })
     });
     join_all(checks).await.into_iter().flatten().collect()
@@ -50,6 +51,19 @@ fn of_program(agent: &AgentConfig, AgentCheck { program, version, logged_in }: A
         None => Verdict::Warning.on("login", format!("the CLI cannot tell. Run {program} once to see")),
     };
     vec![found, login]
+}
+
+fn of_settings(agent: &AgentConfig) -> impl Iterator<Item = Finding> {
+    let of_workspaces = agenthub_daemon::check_workspaces(agent).into_iter().map(|fault| {
+        // A run goes on without a file of `copy`.
+        let verdict = if fault.setting == "copy" { Verdict::Warning } else { Verdict::Failed };
+        verdict.on(fault.setting, fault.problem)
+    });
+    let missing = agent.sandbox.read_paths.iter().filter(|path| !path.exists());
+    of_workspaces.chain(missing.map(|path| {
+        Verdict::Failed
+            .on("read_paths", format!("{} does not exist. Correct `sandbox.read_paths`", path.display()))
+    }))
 }
 
 fn of_key(agent: &AgentConfig, key: &Result<(), String>) -> Option<Finding> {

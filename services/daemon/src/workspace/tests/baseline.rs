@@ -87,6 +87,9 @@ async fn a_submodule_is_there_as_she_has_it_and_changes_in_it_are_reported() {
         cd lib; git commit -qm newer --allow-empty; echo edited >code; touch new built.o",
     )
     .await;
+    fixture.owner("echo earlier draft >lib/code");
+    assert_eq!(fixture.run("grep -q draft lib/code").await, Value::Null);
+    fixture.owner("echo edited >lib/code");
     let before = fixture.owner(SNAPSHOT);
     let evidence = fixture.run("grep -qx edited lib/code; test \"$(ls lib unused | xargs)\" = 'lib: code new unused:'; touch a lib/x.o").await;
     assert_eq!(fixture.files(&evidence), ".gitmodules README a app/main lib unused");

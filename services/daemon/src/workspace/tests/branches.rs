@@ -18,7 +18,7 @@ async fn runs_continue_one_branch_and_only_a_change_is_evidence() {
 }
 
 #[tokio::test]
-async fn a_session_without_work_has_no_branch_and_follows_her_commits_and_index() {
+async fn a_session_without_work_has_no_branch_and_follows_her_files() {
     let fixture = Fixture::new("touch uncommitted").await;
     assert_eq!(fixture.run("git branch --show-current | grep ^agenthub/bot/issue-7-").await, Value::Null);
     fixture.owner("git gc -q --prune=now");
@@ -27,12 +27,25 @@ async fn a_session_without_work_has_no_branch_and_follows_her_commits_and_index(
     assert_eq!(fixture.run("grep -qx two README").await, Value::Null);
     fixture.owner("echo three >README; git add README");
     assert_eq!(fixture.run("grep -qx three README").await, Value::Null);
+    for (edit, check) in [
+        ("echo four >README", "grep -qx four README"),
+        ("echo fifth >README", "grep -qx fifth README"),
+        ("chmod +x README", "test -x README"),
+        ("echo new >app/new", "test -e app/new"),
+        ("rm uncommitted app/main", "test ! -e uncommitted; test ! -e app/main"),
+        ("touch -d yesterday app/new", "true"),
+    ] {
+        fixture.owner(edit);
+        let before = fixture.owner(SNAPSHOT);
+        assert_eq!(fixture.run(check).await, Value::Null, "{edit}");
+        assert_eq!(fixture.owner(SNAPSHOT), before, "{edit}");
+    }
     assert!(!fixture.root.path().join("state/kept").exists());
     assert_eq!(fixture.owner("git for-each-ref --format='%(refname)'"), "refs/heads/main");
 }
 
 #[tokio::test]
-async fn a_resumed_run_takes_one_git_call() {
+async fn a_resumed_run_takes_one_git_call_and_one_more_without_a_branch() {
     let fixture = Fixture::new("touch uncommitted").await;
     fixture.run_in("changed", "touch a").await;
     fixture.run_in("unchanged", "true").await;
@@ -40,11 +53,11 @@ async fn a_resumed_run_takes_one_git_call() {
     // This directory comes first on the daemon's `PATH`.
     let count = r#"printf '#!/bin/sh\necho >>%s/calls; exec %s "$@"\n' "$PWD" "$(command -v git)" >git; chmod +x git"#;
     sh(fixture.root.path(), count);
-    for (session, access) in
-        [("changed", Access::Write), ("unchanged", Access::Write), ("public", Access::Read)]
+    for (session, access, calls) in
+        [("changed", Access::Write, "1"), ("unchanged", Access::Write, "2"), ("public", Access::Read, "1")]
     {
         fixture.start_as(session, access).await.unwrap();
-        assert_eq!(sh(fixture.root.path(), "wc -l <calls; rm calls"), "1", "{session}");
+        assert_eq!(sh(fixture.root.path(), "wc -l <calls; rm calls"), calls, "{session}");
     }
 }
 

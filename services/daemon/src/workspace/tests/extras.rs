@@ -79,3 +79,23 @@ async fn instructions_come_from_her_checkout_and_never_from_a_run() {
     let found: Vec<_> = found.iter().map(|it| (it.path.to_str().unwrap(), it.text.as_str())).collect();
     assert_eq!(found, [("CLAUDE.md", "Be brief."), ("app/CLAUDE.md", "Use tabs.")]);
 }
+
+#[tokio::test]
+async fn work_among_brought_files_is_committed_or_reported() {
+    let mut fixture = Fixture::new("mkdir data; touch data/hers; echo '*.o' >.gitignore").await;
+    fixture.config.copy = vec!["data".into()];
+    fixture.config.setup = Some("mkdir -p gen; touch gen/made".into());
+    let evidence = fixture.run("touch gen/its gen/x.o data/x.o").await;
+    assert_eq!(fixture.files(&evidence), ".gitignore README app/main gen/its");
+    assert_eq!(evidence["uncommitted"], Value::Null);
+
+    let reported = json!({"uncommitted": save::Uncommitted::Brought.to_string()});
+    assert_eq!(fixture.run_in("edits", "echo its >gen/made").await, reported);
+    assert_eq!(fixture.run_in("adds", "touch data/its").await, reported);
+    fixture.config.setup = Some("mkdir gen; cd gen; seq 1001 | xargs touch".into());
+    assert_eq!(fixture.run_in("many", "touch gen/its").await, reported);
+
+    let cleanup = Cleanup { worktree_days: 0, ..Cleanup::default() };
+    cleanup.sweep(&fixture.state, &fixture.environment).await.unwrap();
+    assert_eq!(fixture.owner("ls ../state/worktrees | xargs"), "ses_adds ses_edits ses_many");
+}

@@ -3,6 +3,7 @@
 mod baseline;
 mod branches;
 mod cleanup;
+mod detours;
 mod export;
 mod extras;
 mod push;

@@ -63,3 +63,29 @@ async fn no_pointer_or_link_leads_the_daemon_out_of_the_worktree() {
     fixture.run("test -L app").await;
     assert_eq!(fixture.owner(SNAPSHOT), before);
 }
+
+#[tokio::test]
+async fn no_named_pipe_blocks_git() {
+    let fixture = Fixture::new(
+        "git init -q lib; (cd lib; git commit -qm lib --allow-empty); git add lib 2>/dev/null; git commit -qm lib
+        mkfifo ../pipe; git init -q ../piped; rm ../piped/.git/HEAD; mkfifo ../piped/.git/HEAD",
+    )
+    .await;
+    let outside = fixture.root.path().display();
+    for script in [
+        "mkdir d; mkfifo d/.gitignore .gitattributes .gitmodules; echo more >>README",
+        "for name in .gitignore .gitattributes .gitmodules; do ln -s $out/pipe $name; done",
+        "git init -q a; rm a/.git/HEAD; mkfifo a/.git/HEAD; chmod 100 a/.git",
+        "git init -q b; ln -s $out/pipe b/.git/commondir",
+        "mkdir c e; echo gitdir: $out/piped/.git >c/.git; ln -s $out/piped/.git e/.git",
+        "git init -q lib; ln -s $out/pipe lib/.git/packed-refs",
+        "git commit -qam own; rm .git/HEAD; mkfifo .git/HEAD .git/refs/stash .git/objects/info/commit-graph",
+    ] {
+        let script = format!("out={outside}; echo >>n; {script}");
+        let evidence = tokio::time::timeout(std::time::Duration::from_secs(120), fixture.run(&script)).await;
+        assert!(evidence.expect(&script)["commits"].is_string(), "{script}");
+    }
+    // What a killed daemon finds.
+    sh(&fixture.start().await.checkout.dir, "mkfifo app/.gitignore; touch app/half");
+    assert!(fixture.files(&fixture.run("true").await).contains("app/half"));
+}
