@@ -37,8 +37,7 @@ async fn no_secret_leaves_by_any_way_out() {
     ] {
         laptop.platform.callback(expected).await;
     }
-    let thought = laptop.platform.callback(json!({"type": "activity", "kind": "thought"})).await;
-    assert_eq!(thought["text"], clean("thought"));
+    laptop.platform.callback(json!({"type": "activity", "kind": "thought", "text": clean("thought")})).await;
 }
 
 #[tokio::test]

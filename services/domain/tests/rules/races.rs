@@ -140,7 +140,7 @@ fn a_retry_does_not_bring_a_deleted_session_back() {
     hub.commit(vec![
         hub.report(0, 1, DaemonReport::finish(failed)),
         command(&hub, 2, "@claude /delete 1"),
-        command(&hub, 3, "@claude /retry"),
+        change(Change::RetryRun(offer.run.clone())),
     ]);
     let again = hub.take_offers().remove(0);
     assert!(again.run == offer.run && again.session.id != offer.session.id, "{again:?}");

@@ -105,7 +105,8 @@ async fn it_shows_its_progress_and_asks_for_approvals(cli: Cli) {
         laptop.platform.callback(json!({"type": "activity", "kind": kind, "text": words})).await;
     };
     shown("action", "sh listed.sh listed").await;
-    let first = laptop.platform.callbacks(json!({"type": "activity"})).remove(0);
+    // The one before it is the hub's own.
+    let first = laptop.platform.callbacks(json!({"type": "activity"})).remove(1);
     assert!(first["kind"] == "thought" && text(&first["text"]).ends_with("Hmm."), "{first}");
     laptop.release("seen");
     assert!(laptop.judge(0, "deny").await.contains("\nsh other.sh denied\n"));
