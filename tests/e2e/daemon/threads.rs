@@ -47,7 +47,8 @@ async fn history_and_search_answer_during_a_run_and_show_only_this_thread() {
 
     let holders = "grep -rl 'the refund for Eve' ~/.local/state/agenthub/sessions || true";
     assert_ne!(laptop.sh(holders).await, "");
-    assert!(say("t", "@claude /delete 1").await.contains("deleted"));
+    let delete = comment_by(json!({"id": "u1", "role": "admin"}), "t", "@claude /delete 1");
+    assert!(laptop.answer_to(&with(delete, json!({"channel": "shop"}))).await.contains("deleted"));
     assert_eq!(laptop.sh(holders).await, "");
     assert_eq!(laptop.sh("ls ~/.local/state/agenthub/worktrees").await, "");
 }

@@ -71,6 +71,7 @@ async fn a_placeholder_is_read_once_it_has_become_an_answer() {
     let spec =
         json!({"agents": ["claude", "codex"], "actions": ["reply", "history"], "progress": "placeholder"});
     stage.tracker.change(spec).await;
+    stage.hub.settings(json!({"history_bytes": 4096})).await;
     let thread = Arc::new(Mutex::new(Vec::<Value>::new()));
     let stored = thread.clone();
     stage.tracker.answer_with(move |callback| {

@@ -106,7 +106,7 @@ async fn it_shows_its_progress_and_asks_for_approvals(cli: Cli) {
         laptop.platform.callback(json!({"type": "activity", "kind": kind, "text": words})).await;
     };
     shown("action", "sh listed.sh listed").await;
-    // The very first is the hub's.
+    // The one before it is the hub's own.
     let first = laptop.platform.callbacks(json!({"type": "activity"})).remove(1);
     assert!(first["kind"] == "thought" && text(&first["text"]).ends_with("Hmm."), "{first}");
     laptop.release("seen");
@@ -117,10 +117,8 @@ async fn it_shows_its_progress_and_asks_for_approvals(cli: Cli) {
     assert!(laptop.judge(1, "approve").await.contains("\nsh other.sh approved\n"));
     // Gemini CLI refuses by itself to write outside.
     let edit = (cli != Cli::Gemini).then_some("the whole change");
-    // Only Claude Code shows an edit without quoting the file, so the others may not ask for one.
-    let overwrite = (cli == Cli::Claude).then_some("over it");
-    let requests =
-        edit.into_iter().chain(overwrite).chain([&*outside, "<home/private.txt", "$(cat ~/private.txt)"]);
+    // The change to `private.txt` is refused unasked, since showing it would quote the file.
+    let requests = edit.into_iter().chain([&*outside, "<home/private.txt", "$(cat ~/private.txt)"]);
     for (number, words) in (2..).zip(requests) {
         let request = laptop.judge(number, "deny").await;
         assert!(request.contains(words) && !request.contains("canary"), "{request}");
@@ -130,10 +128,11 @@ async fn it_shows_its_progress_and_asks_for_approvals(cli: Cli) {
     let made = laptop.sh(&format!("git diff --name-only HEAD {}", text(&run["evidence"]["branch"]))).await;
     assert_eq!(made, "approved\nlisted");
     assert!(model.saw("refund = 10") && !model.saw("canary") && !laptop.path("outside").exists());
+    assert_eq!(laptop.sh("cat ~/private.txt").await, "canary");
     let thoughts = laptop.platform.callbacks(json!({"kind": "thought"}));
     let is_whole =
         |it: &Value| ["Hmm.", "Let me see."].iter().any(|whole| text(&it["text"]).ends_with(whole));
-    assert!(thoughts.iter().all(is_whole), "{thoughts:?}");
+    assert!(thoughts[1..].iter().all(is_whole), "{thoughts:?}");
 }
 
 async fn it_answers_and_resumes_in_the_sandbox(cli: Cli) {
