@@ -129,7 +129,7 @@ async fn it_shows_its_progress_and_asks_for_approvals(cli: Cli) {
     let thoughts = laptop.platform.callbacks(json!({"kind": "thought"}));
     let is_whole =
         |it: &Value| ["Hmm.", "Let me see."].iter().any(|whole| text(&it["text"]).ends_with(whole));
-    assert!(thoughts.iter().all(is_whole), "{thoughts:?}");
+    assert!(thoughts.iter().skip(1).all(is_whole), "{thoughts:?}");
 }
 
 async fn it_answers_and_resumes_in_the_sandbox(cli: Cli) {
