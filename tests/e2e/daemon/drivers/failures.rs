@@ -8,7 +8,7 @@ use super::{STARTED_FRESH, with_every_cli};
 use crate::daemon::agents::Cli;
 use crate::daemon::laptop::{AgentProcess, Laptop, first_lines};
 use crate::daemon::model::{Model, Step, bash, write};
-use crate::harness::{assert_has, comment, mention, text};
+use crate::harness::{assert_has, comment, mention, text, until};
 
 with_every_cli!(
     an_error_is_a_notice_and_never_an_answer,
@@ -73,6 +73,12 @@ async fn stuck_in_a_tool(laptop: &Laptop, model: &Model, name: &str) -> (Value, 
     (id, laptop.reached(name).await)
 }
 
+/// A CLI that outlives its tool by a moment tells the model, and would take a step of the next script.
+async fn until_the_cli_is_gone(laptop: &Laptop) {
+    let in_a_worktree = "readlink /proc/[0-9]*/cwd | grep -F ~/.local/state/agenthub/worktrees/ || true";
+    until("the end of the CLI", async || laptop.sh(in_a_worktree).await.is_empty()).await;
+}
+
 async fn a_run_that_was_cut_short_is_resumed_or_reported(cli: Cli) {
     let (mut laptop, model) = cli.start("allowed_commands = ['sh slow.sh']").await;
     laptop.commit("echo 'echo $$ >$HOME/$1.new; mv $HOME/$1.new $HOME/$1; exec sleep 100' >slow.sh").await;
@@ -82,11 +88,13 @@ async fn a_run_that_was_cut_short_is_resumed_or_reported(cli: Cli) {
     let (id, tool) = stuck_in_a_tool(&laptop, &model, "cancelled").await;
     laptop.cancel(&id).await;
     tool.ended().await;
+    until_the_cli_is_gone(&laptop).await;
 
     let (id, tool) = stuck_in_a_tool(&laptop, &model, "killed").await;
     assert!(model.saw("work on cancelled"), "a cancellation lost the conversation");
     laptop.daemon().kill();
     tool.ended().await;
+    until_the_cli_is_gone(&laptop).await;
     model.will([Step::Say("Finished.")]);
     laptop.start().await;
     let (run, replies) = laptop.outcome(&id, "completed").await;
