@@ -22,5 +22,7 @@ pub const SCHEDULE_TEXT: usize = 8 << 10;
 pub const ACTION_INPUT: usize = 32 << 10;
 pub const LINK: usize = 1 << 10;
 pub const NAME_CHARS: usize = 64;
+/// The names in each list of commands that a daemon declares for an agent.
+pub const DECLARED_COMMANDS: usize = 32;
 pub const SLOTS: u32 = 1024;
 pub const PAGE_ITEMS: u32 = 1000;

@@ -7,6 +7,7 @@ use std::{fs, io};
 use agenthub_protocol::Access;
 use agenthub_protocol::frame::Assignment;
 use agenthub_protocol::id::{RunId, SessionId};
+use agenthub_protocol::limits::DECLARED_COMMANDS;
 use agenthub_protocol::name::{Name, fold};
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +19,6 @@ use crate::{AgentConfig, Driver, state, text, workspace};
 const FILE: &str = "choices.json";
 const KEPT: usize = 256;
 const DEFAULT: &str = "default";
-/// The hub keeps no more.
-const MAX_COMMANDS: usize = 32;
 
 /// Another workspace of an agent. It inherits none of the first one's settings.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -65,7 +64,9 @@ pub fn check_settings(config: &AgentConfig) -> Result<(), String> {
         Driver::Codex if !config.commands.is_empty() => {
             Err("Codex takes no `commands` from a daemon".to_owned())
         }
-        _ if config.commands.len() > MAX_COMMANDS => Err(format!("`commands` may list {MAX_COMMANDS}")),
+        _ if config.commands.len() > DECLARED_COMMANDS => {
+            Err(format!("`commands` may list {DECLARED_COMMANDS}"))
+        }
         _ => Ok(()),
     }
 }

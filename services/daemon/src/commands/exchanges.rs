@@ -72,10 +72,7 @@ impl Notes {
 
     /// Oldest first. A line that a crash or the trimming cut is left out.
     fn said_in(&self, thread: &Key) -> io::Result<Vec<Said>> {
-        let all = match fs::read(self.dir.join(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            all => all?,
-        };
+        let all = state::read_if_present(&self.dir.join(FILE))?;
         let said =
             all.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Said>(line).ok());
         Ok(said.filter(|said| said.thread == *thread).collect())

@@ -65,13 +65,6 @@ pub fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
     target.set_modified(source.metadata()?.modified()?)
 }
 
-pub fn read_if_present(path: &Path) -> io::Result<Vec<u8>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        content => content,
-    }
-}
-
 /// Tells long work on files that nobody waits for it any more.
 pub struct Abandoned(CancellationToken);
 

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use super::git::{Git, GitError};
 use super::origin::Origin;
 use super::{Workspace, files};
+use crate::state;
 
 /// `info/attributes` outranks every `.gitattributes`.
 const ATTRIBUTES: &[u8] = b"\n* -filter merge\n";
@@ -39,7 +40,7 @@ impl<'a> Workspace<'a> {
         self.git_around(&self.session.dir)
             .run(&["init", "--quiet", "--template=", &format, "keeper"])
             .await?;
-        let owners = files::read_if_present(&origin.repository.join("info/attributes"))?;
+        let owners = state::read_if_present(&origin.repository.join("info/attributes"))?;
         let attributes = files::vacate(&self.keeper_dir(), "info/attributes")?;
         Ok(fs::write(attributes, [&owners, ATTRIBUTES].concat())?)
     }
@@ -59,14 +60,14 @@ impl<'a> Workspace<'a> {
     pub(super) fn aim_keeper(&self, origin: &Origin, commit: &str, brought: &[PathBuf]) -> io::Result<()> {
         let dir = self.keeper_dir();
         // The session is locked, so this can only be left from a call that was killed.
-        crate::state::remove_if_present(&dir.join("index.lock"))?;
+        state::remove_if_present(&dir.join("index.lock"))?;
         fs::write(dir.join("HEAD"), format!("{commit}\n"))?;
         self.hide_from_keeper(origin, brought)
     }
 
     /// Has the keeper ignore these paths, besides what the owner does.
     pub(super) fn hide_from_keeper(&self, origin: &Origin, brought: &[PathBuf]) -> io::Result<()> {
-        let mut exclude = files::read_if_present(&origin.repository.join("info/exclude"))?;
+        let mut exclude = state::read_if_present(&origin.repository.join("info/exclude"))?;
         exclude.extend(brought.iter().flat_map(|path| pattern_for(path)));
         fs::write(self.keeper_dir().join("info/exclude"), exclude)
     }

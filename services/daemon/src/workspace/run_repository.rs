@@ -14,6 +14,7 @@ use super::git::{Git, GitError};
 use super::history::{Commit, DOMAIN};
 use super::origin::Origin;
 use super::{Workspace, branch, files};
+use crate::state;
 
 /// What would lead git to other settings or programs.
 const REDIRECTIONS: [&str; 4] = ["commondir", "config.worktree", "hooks", "info/grafts"];
@@ -105,7 +106,7 @@ impl<'a> Workspace<'a> {
         self.put("config", config)?;
         self.put("objects/info/alternates", [origin.objects().as_os_str().as_bytes(), b"\n"].concat())?;
         let shallow = self.vacate("shallow")?;
-        match files::read_if_present(&origin.repository.join("shallow"))? {
+        match state::read_if_present(&origin.repository.join("shallow"))? {
             boundary if boundary.is_empty() => Ok(()),
             boundary => fs::write(shallow, boundary),
         }

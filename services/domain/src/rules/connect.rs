@@ -21,7 +21,6 @@ use crate::rows::Front;
 use crate::time::Millis;
 
 const MAX_NEW_ATTEMPTS: u32 = 3;
-const MAX_COMMANDS: usize = 32;
 const CLOCK_SKEW: Duration = Duration::from_secs(5);
 const RENEW_TOKEN_AFTER: Duration = Duration::from_hours(1);
 
@@ -222,7 +221,7 @@ impl Pass<'_> {
 
 /// The row is rewritten with every lease, so it must stay small.
 fn bounded((agent, abilities): (&Name, &Abilities)) -> (Name, Abilities) {
-    let first = |names: &[Name]| names.iter().take(MAX_COMMANDS).cloned().collect();
+    let first = |names: &[Name]| names.iter().take(limits::DECLARED_COMMANDS).cloned().collect();
     let Abilities { max_access, commands, agent_commands } = abilities;
     (
         agent.clone(),
