@@ -101,9 +101,9 @@ impl Launcher<'_> {
         talk: impl FnOnce(ChildStdin, ChildStdout) -> Talk,
     ) -> Result<Exit, Halt> {
         let cannot_run = |error| Halt::local("spawn", "run the agent's program", &error);
-        let start = async { self.launch(args, env)?.start(Some(&self.session.lock)).await };
+        let launch = self.launch(args, env).map_err(cannot_run)?;
         let (mut tree, Pipes { stdin, stdout, stderr }) =
-            self.control.unless_stopped(start).await?.map_err(cannot_run)?;
+            start(launch, self.session, self.control).await?.map_err(cannot_run)?;
         let door = tree.door.take().zip(self.confinement);
         let serve = OptionFuture::from(door.map(|(listener, confinement)| confinement.serve(listener)));
         let mut tail = Vec::new();
@@ -170,7 +170,7 @@ impl Chore<'_> {
         let mut launch = Launch::unconfined(self.environment, Path::new(program), self.dir);
         launch.command.args(args);
         let (mut tree, Pipes { stdin, stdout, stderr }) =
-            self.control.unless_stopped(launch.start(Some(&self.session.lock))).await?.map_err(cannot_run)?;
+            start(launch, self.session, self.control).await?.map_err(cannot_run)?;
         drop(stdin);
         let (mut printed, mut errors) = (Vec::new(), Vec::new());
         let work = async {
@@ -182,6 +182,17 @@ impl Chore<'_> {
         let status = beside(work, read).await?.ok().transpose().map_err(cannot_run)?;
         Ok(Exit { status, stderr: [printed, errors].concat() })
     }
+}
+
+/// A start that has begun is not cut short: the program may be running already, and only its tree
+/// can wait for its end.
+async fn start(
+    launch: Launch,
+    session: &Session,
+    control: &Control,
+) -> Result<io::Result<(Tree, Pipes)>, Halt> {
+    control.unless_stopped(async {}).await?;
+    Ok(launch.start(Some(&session.lock)).await)
 }
 
 /// The hub chooses this value, and must not be able to put anything else into an agent's environment.
