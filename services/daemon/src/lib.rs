@@ -36,6 +36,7 @@ mod process;
 mod prompt;
 mod redact;
 mod relay;
+mod resting;
 mod runner;
 mod runs;
 mod sandbox;
@@ -158,7 +159,11 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
         let span = if is_alone { tracing::Span::none() } else { info_span!("instance", name = it.name) };
         it.serve(config.cleanup).instrument(span)
     });
-    let errors: Option<Vec<_>> = join_all(endings).await.into_iter().collect();
+    let endings = tokio::select! {
+        endings = join_all(endings) => endings,
+        never = resting::shed_program_pages(&slots, config.slots) => match never {},
+    };
+    let errors: Option<Vec<_>> = endings.into_iter().collect();
     // Where they differ, the error that a restart may cure decides.
     errors.into_iter().flatten().min_by_key(Error::needs_the_owner).map_or(Ok(()), Err)
 }

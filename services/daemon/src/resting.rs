@@ -1,0 +1,50 @@
+//! Keeps a resting daemon small.
+//!
+//! Starting and working touch some 20 MB of the program file, which it shares with the hub, and Linux
+//! keeps those pages mapped. Waiting needs a fraction of them. Once unmapped, the rest no longer count
+//! as the daemon's, and are among the first that the kernel reuses. The next run maps them again.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+/// After the start or a run, then twice as long each time: a connection or a clean-up may still follow.
+const FIRST_PAUSE: Duration = Duration::from_millis(400);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+pub async fn shed_program_pages(slots: &Semaphore, all_slots: u32) -> Infallible {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        sleep(pause).await;
+        if slots.available_permits() == all_slots as usize {
+            unmap_clean_pages();
+            pause = LONGEST_PAUSE.min(pause * 2);
+        } else {
+            pause = FIRST_PAUSE;
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code, reason = "`madvise` has no safe wrapper")]
+fn unmap_clean_pages() {
+    use procfs::process::{MMPermissions, MMapPath, Process};
+
+    let Ok((maps, program)) = Process::myself().and_then(|it| Ok((it.smaps()?, it.exe()?))) else { return };
+    let is_as_on_disk = |map: &procfs::process::MemoryMap| {
+        matches!(&map.pathname, MMapPath::Path(path) if *path == program)
+            && !map.perms.contains(MMPermissions::WRITE)
+            && ["Anonymous", "Swap"].iter().all(|kind| map.extension.map.get(*kind) == Some(&0))
+    };
+    let ranges: Vec<_> = maps.into_iter().filter(is_as_on_disk).map(|map| map.address).collect();
+    for (start, end) in ranges {
+        // SAFETY: the range is a read-only mapping of the program file, which is never moved or removed. It has
+        // no page of its own, so a later read finds the same bytes.
+        unsafe { libc::madvise(start as *mut libc::c_void, (end - start) as usize, libc::MADV_DONTNEED) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn unmap_clean_pages() {}
