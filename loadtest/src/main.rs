@@ -44,6 +44,8 @@ enum Command {
     Daemon(daemon::Options),
     /// Measures what a flood of activities adds to reply latency, and to memory behind a slow platform
     Progress(bench::progress::Options),
+    /// Measures what rules cost a trigger, and `why`, `verify`, export and replay on a large ledger
+    Triggers(bench::triggers::Options),
 }
 
 // One thread, so that the generator takes as little from the hub as it can.
@@ -71,6 +73,9 @@ async fn run(arguments: Arguments, parties: &Parties) -> Result<bool> {
     }
     if let Some(Command::Progress(options)) = &arguments.command {
         return print(&bench::progress::run(options, parties).await?, arguments.json).map(|()| true);
+    }
+    if let Some(Command::Triggers(options)) = &arguments.command {
+        return print(&bench::triggers::run(options, parties).await?, arguments.json).map(|()| true);
     }
     if let Some(Command::Faults(options)) = arguments.command {
         let report = faults::run(&options, parties).await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::event::Author;
-use agenthub_protocol::owner::{AgentPattern, PlatformSpec, SettingsPatch, Visibility};
+use agenthub_protocol::owner::{NamePattern, PlatformSpec, SettingsPatch, Visibility};
 use agenthub_protocol::signature::Secret;
 use agenthub_sdk::{Owner, Platform};
 use anyhow::{Context, Result};
@@ -37,7 +37,11 @@ pub async fn lift_wake_budget(owner: &Owner) -> Result<()> {
 pub fn spec(address: SocketAddr, other: ActionType) -> Result<PlatformSpec> {
     Ok(PlatformSpec {
         actions: [ActionType::Reply, other].into(),
-        ..PlatformSpec::new(format!("http://{address}/").parse()?, Visibility::Private, [AgentPattern::All])
+        ..PlatformSpec::new(
+            Some(format!("http://{address}/").parse()?),
+            Visibility::Private,
+            [NamePattern::All],
+        )
     })
 }
 

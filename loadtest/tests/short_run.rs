@@ -92,3 +92,16 @@ fn progress_is_measured_on_one_hub_and_on_a_cluster() {
         }
     }
 }
+
+#[test]
+fn every_figure_of_triggers_and_the_ledger_is_measured() {
+    let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
+        .args("triggers --json --triggers 50 --rounds 1 --entries 6000".split(' '))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let report: serde_json::Map<_, _> = serde_json::from_slice(&output.stdout).unwrap();
+    for (name, figure) in &report {
+        assert!(0.0 < figure.get("p99").unwrap_or(figure).as_f64().unwrap(), "{name}: {figure}");
+    }
+}

@@ -11,3 +11,4 @@ mod hub;
 mod provider;
 mod telemetry;
 mod threads;
+mod triggers;

@@ -12,6 +12,7 @@ mod sender;
 mod server;
 mod tenancy;
 mod traffic;
+pub mod triggers;
 mod usage;
 mod workload;
 

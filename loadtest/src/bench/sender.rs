@@ -1,6 +1,7 @@
 //! Posts signed events. It uses bare hyper connections, since the generator competes with the hub
 //! for the processor, and it never retries, so that no refusal is hidden.
 
+use std::fmt::Display;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -61,10 +62,24 @@ impl Sender {
 
     /// Sends a cycle's event. Returns the run that it woke, or nothing if the answer was 429.
     pub async fn send(&self, workload: &Workload, number: Number) -> Result<Option<RunId>> {
-        let _permit = self.permits.acquire().await?;
-        let body = Bytes::from(json::encode(&workload.event(number)?));
+        let accepted =
+            self.post(workload.platform(number), number, json::encode(&workload.event(number)?)).await?;
+        let woken = |it: Accepted| {
+            it.wakes.last().and_then(|wake| wake.run.clone()).with_context(|| format!("no run in {it:?}"))
+        };
+        accepted.map(woken).transpose()
+    }
+
+    /// Sends any event of a platform. Returns nothing if the answer was 429.
+    pub async fn post(
+        &self,
+        platform: usize,
+        number: impl Display,
+        body: String,
+    ) -> Result<Option<Accepted>> {
+        let (_permit, body) = (self.permits.acquire().await?, Bytes::from(body));
         let now = jiff::Timestamp::now().as_second();
-        let target = &self.targets[workload.platform(number)];
+        let target = &self.targets[platform];
         let secret = std::slice::from_ref(&target.secret);
         let headers = signed_headers(secret, &format!("msg_{number}"), now, &body)?;
         let mut request = Request::post(&target.path).body(Full::new(body))?;
@@ -80,10 +95,13 @@ impl Sender {
         if head.status == StatusCode::TOO_MANY_REQUESTS {
             return Ok(None);
         }
-        let answer = || format!("the hub answered {}: {}", head.status, String::from_utf8_lossy(&body));
-        ensure!(head.status == StatusCode::ACCEPTED, answer());
-        let mut accepted: Accepted = serde_json::from_slice(&body)?;
-        accepted.wakes.pop().and_then(|wake| wake.run).with_context(answer).map(Some)
+        ensure!(
+            head.status == StatusCode::ACCEPTED,
+            "the hub answered {}: {}",
+            head.status,
+            String::from_utf8_lossy(&body)
+        );
+        Ok(Some(serde_json::from_slice(&body)?))
     }
 
     async fn connection(&self) -> Result<Connection> {

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::postgres::Postgres;
 use super::traffic::PATIENCE;
 use crate::cluster::{self, Cluster, Folder, Process, Role};
+use crate::parties::Parties;
 use crate::programs::Programs;
 
 pub enum Server {
@@ -32,6 +33,40 @@ pub enum Server {
 pub enum Layout {
     Embedded { postgres: bool },
     Cluster { direct: bool },
+}
+
+/// The server of a benchmark that has a command of its own.
+#[derive(Debug, clap::Args)]
+pub struct Choice {
+    #[command(flatten)]
+    programs: Programs,
+    /// Run the hub on a private Postgres instead of SQLite
+    #[arg(long, conflicts_with = "cluster")]
+    postgres: bool,
+    /// Run a cluster, with every role in processes of its own
+    #[arg(long)]
+    cluster: bool,
+}
+
+impl Choice {
+    /// Starts the server, measures, and stops it once the parties have hung up.
+    pub async fn serve<T>(
+        &self,
+        parties: &Parties,
+        measure: impl AsyncFnOnce(&Server, &Parties) -> Result<T>,
+    ) -> Result<T> {
+        let layout = if self.cluster {
+            Layout::Cluster { direct: false }
+        } else {
+            Layout::Embedded { postgres: self.postgres }
+        };
+        let server = Server::start(&self.programs, layout).await?;
+        let (parties, dismissal) = parties.group();
+        let report = measure(&server, &parties).await;
+        drop(dismissal);
+        server.stop().await?;
+        report
+    }
 }
 
 impl Server {

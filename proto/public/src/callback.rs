@@ -11,6 +11,7 @@ use crate::event::Comment;
 use crate::id::{DeliveryId, RunId};
 use crate::json;
 use crate::name::{Key, Name};
+use crate::trigger::Webhook;
 
 /// What a run leaves behind, such as `{"branch": "agenthub/claude/mul-42"}`.
 pub type Evidence = BTreeMap<String, serde_json::Value>;
@@ -23,7 +24,7 @@ pub struct Callback {
     pub id: DeliveryId,
     pub thread: Key,
     pub agent: Name,
-    /// Absent only on a notice about a mention that made no run.
+    /// Absent where no run is behind it, as on a rule's post.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
     /// The placeholder that this callback's text is to be edited into.
@@ -32,6 +33,16 @@ pub struct Callback {
     /// A token for `/v1/run/watch`, if the platform asked for those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watch: Option<Token>,
+}
+
+impl Callback {
+    /// The body of its request.
+    pub fn payload(&self) -> String {
+        match &self.body {
+            CallbackBody::Webhook(webhook) if webhook.body.is_some() => json::encode(&webhook.body),
+            _ => json::encode(self),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -48,6 +59,7 @@ pub enum CallbackBody {
     Attachment(File),
     Suggestion(Suggestion),
     Custom(Custom),
+    Webhook(Box<Webhook>),
     /// Asks for the thread's latest comments, oldest first, as `comments` in the answer.
     History {
         /// The session has seen everything up to this comment.
@@ -67,6 +79,7 @@ impl CallbackBody {
             Self::Attachment(_) => ActionType::Attachment,
             Self::Suggestion(_) => ActionType::Suggestion,
             Self::Custom(_) => ActionType::Custom,
+            Self::Webhook(_) => ActionType::Webhook,
             Self::History { .. } => ActionType::History,
         }
     }
@@ -78,7 +91,7 @@ impl CallbackBody {
                 text.len()
             }
             Self::Attachment(file) => file.data.0.len(),
-            Self::Suggestion(_) | Self::Custom(_) => json::encode(self).len(),
+            Self::Suggestion(_) | Self::Custom(_) | Self::Webhook(_) => json::encode(self).len(),
             Self::History { .. } => 0,
         }
     }

@@ -1,7 +1,7 @@
 //! Platform to hub: `POST /v1/events`.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::content::Content;
@@ -9,7 +9,8 @@ use crate::credential::Token;
 use crate::id::{DeliveryId, EventId, RunId};
 use crate::name::{Key, Name};
 use crate::problem::Problem;
-use crate::{is_false, limits, null_as_default};
+use crate::trigger::Trigger;
+use crate::{is_false, json, limits, null_as_default};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -99,12 +100,28 @@ impl Event {
         if let Some((field, _)) = required.iter().find(|(_, is_there)| !is_there) {
             return Err(Problem::invalid(field, format_args!("missing field `{field}`")));
         }
-        for (field, value) in [("author.name", &self.author.name), ("author.role", &self.author.role)] {
-            if value.as_ref().is_some_and(|value| value.len() > limits::KEY) {
-                return Err(Problem::invalid(field, format_args!("is longer than {} bytes", limits::KEY)));
-            }
+        self.author.validate("author")
+    }
+}
+
+/// The body of `POST /v1/events`.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum AnyEvent {
+    InThread(Event),
+    Trigger(Trigger),
+}
+
+impl AnyEvent {
+    pub fn parse(body: &[u8]) -> Result<Self, Problem> {
+        let value = json::parse_object(body)?;
+        if value["type"] == "trigger" {
+            let trigger: Trigger = json::typed(value)?;
+            trigger.validate().map(|()| Self::Trigger(trigger))
+        } else {
+            let event: Event = json::typed(value)?;
+            event.validate().map(|()| Self::InThread(event))
         }
-        Ok(())
     }
 }
 
@@ -118,6 +135,18 @@ pub struct Author {
     pub role: Option<String>,
     #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "is_false")]
     pub bot: bool,
+}
+
+impl Author {
+    pub(crate) fn validate(&self, path: &str) -> Result<(), Problem> {
+        for (field, value) in [("name", &self.name), ("role", &self.role)] {
+            if value.as_ref().is_some_and(|value| value.len() > limits::KEY) {
+                let why = format!("is longer than {} bytes", limits::KEY);
+                return Err(Problem::invalid(format_args!("{path}.{field}"), why));
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -134,13 +163,13 @@ impl Comment {
     /// What to tell an agent of a comment, besides its text. A file's size stands in for its content.
     pub fn heading(&self) -> Value {
         let file = |it: &Attachment| {
-            let mut file = json!(Attachment { data: None, ..it.clone() });
+            let mut file = serde_json::json!(Attachment { data: None, ..it.clone() });
             if let Some(data) = &it.data {
                 file["bytes"] = data.0.len().into();
             }
             file
         };
-        let mut heading = json!({"id": self.id, "author": self.author});
+        let mut heading = serde_json::json!({"id": self.id, "author": self.author});
         if !self.attachments.is_empty() {
             heading["attachments"] = self.attachments.iter().map(file).collect();
         }
@@ -167,6 +196,9 @@ pub struct Accepted {
     pub event: EventId,
     pub duplicate: bool,
     pub wakes: Vec<Wake>,
+    /// The rules that a trigger matched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Name>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -10,7 +10,7 @@ use crate::action::{ActivityKind, CustomAction};
 use crate::callback::Evidence;
 use crate::credential::Token;
 use crate::event::Comment;
-use crate::id::{DeliveryId, RunId, SessionId};
+use crate::id::{DeliveryId, EventId, RunId, SessionId};
 use crate::name::{Key, Name};
 use crate::{Access, is_false, null_as_default};
 
@@ -109,6 +109,16 @@ pub enum Cause {
     },
     Reminder,
     Schedule,
+    /// One of the owner's rules. The trigger is in the material.
+    Trigger {
+        rule: Name,
+        event: EventId,
+    },
+    /// A rule wants one of its routes chosen. The result's text is that route's name, and is not posted.
+    Router {
+        rule: Name,
+        event: EventId,
+    },
     /// On one of the agent's suggestions.
     Verdict {
         suggestion: DeliveryId,

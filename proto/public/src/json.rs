@@ -11,6 +11,11 @@ use crate::problem::{Code, Problem};
 /// It goes through a [`Value`] so that the nesting limit and the ban on NUL also cover fields that
 /// `T` ignores.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    typed(parse_object(body)?)
+}
+
+/// The first half of [`parse`], for a body that says itself which type it is.
+pub fn parse_object(body: &[u8]) -> Result<Value, Problem> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let value: Value = serde_json::from_slice(body).map_err(|error| {
         Problem::new(
@@ -24,6 +29,10 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     if let Some(path) = find_nul(&value) {
         return Err(Problem::invalid(path.trim_start_matches('.'), "contains a NUL character"));
     }
+    Ok(value)
+}
+
+pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Problem> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let why = error.inner().to_string();
         Problem::invalid(field_of(&error.path().to_string(), &why), why)

@@ -16,10 +16,13 @@ pub mod owner;
 pub mod problem;
 pub mod provider;
 pub mod question;
+pub mod replay;
+pub mod rule;
 pub mod schedule;
 pub mod signature;
 pub mod tenancy;
 mod text_type;
+pub mod trigger;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -3,6 +3,8 @@
 pub const BODY: usize = 1 << 20;
 /// The owner's changes. They make up a catalog that every hub reads again after each one.
 pub const OWNER_BODY: usize = 32 << 10;
+/// All of an instance's rules, and a replay with those it proposes.
+pub const RULES_BODY: usize = 256 << 10;
 pub const CALLBACK_URL: usize = 4 << 10;
 pub const FRAME: usize = 2 << 20;
 /// A larger run is fetched with `GET /v1/run`, because a socket's buffer never shrinks.
@@ -20,6 +22,9 @@ pub const ATTACHMENT: usize = 750 << 10;
 pub const SCHEDULE_TEXT: usize = 8 << 10;
 /// The `input` of a custom action, and the `data` of a suggestion, as JSON.
 pub const ACTION_INPUT: usize = 32 << 10;
+pub const TRIGGER_TITLE: usize = 4 << 10;
+/// A trigger's `data`, as JSON.
+pub const TRIGGER_DATA: usize = 32 << 10;
 pub const LINK: usize = 1 << 10;
 pub const NAME_CHARS: usize = 64;
 /// The names in each list of commands that a daemon declares for an agent.

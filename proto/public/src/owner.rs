@@ -62,15 +62,21 @@ word_enum! {
     pub enum Order { #[default] Asc, Desc }
 }
 
-/// An agent's name, or `*` for every agent.
+/// A name, or `*` for every one.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub enum AgentPattern {
+pub enum NamePattern {
     All,
     One(Name),
 }
 
-impl FromStr for AgentPattern {
+impl NamePattern {
+    pub fn any_matches(patterns: &BTreeSet<Self>, name: &Name) -> bool {
+        patterns.contains(&Self::All) || patterns.contains(&Self::One(name.clone()))
+    }
+}
+
+impl FromStr for NamePattern {
     type Err = InvalidName;
 
     fn from_str(text: &str) -> Result<Self, InvalidName> {
@@ -78,7 +84,7 @@ impl FromStr for AgentPattern {
     }
 }
 
-impl TryFrom<String> for AgentPattern {
+impl TryFrom<String> for NamePattern {
     type Error = InvalidName;
 
     fn try_from(text: String) -> Result<Self, InvalidName> {
@@ -86,13 +92,13 @@ impl TryFrom<String> for AgentPattern {
     }
 }
 
-impl From<AgentPattern> for String {
-    fn from(pattern: AgentPattern) -> Self {
+impl From<NamePattern> for String {
+    fn from(pattern: NamePattern) -> Self {
         pattern.to_string()
     }
 }
 
-impl fmt::Display for AgentPattern {
+impl fmt::Display for NamePattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::All => f.write_str("*"),
@@ -104,12 +110,14 @@ impl fmt::Display for AgentPattern {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PlatformSpec {
-    #[schema(value_type = String, format = "uri")]
-    pub callback: Url,
+    /// Required unless the platform takes no callbacks, as a source of triggers may.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = "uri")]
+    pub callback: Option<Url>,
     pub visibility: Visibility,
     /// The agents that the platform can reach, created if new. `*` is allowed only when private.
     #[schema(value_type = Vec<String>)]
-    pub agents: BTreeSet<AgentPattern>,
+    pub agents: BTreeSet<NamePattern>,
     /// The callbacks that the platform receives. The default is `["reply"]`.
     #[serde(default = "reply_only")]
     pub actions: BTreeSet<ActionType>,
@@ -135,9 +143,9 @@ pub struct PlatformSpec {
 impl PlatformSpec {
     /// With every other field at its default.
     pub fn new(
-        callback: Url,
+        callback: Option<Url>,
         visibility: Visibility,
-        agents: impl IntoIterator<Item = AgentPattern>,
+        agents: impl IntoIterator<Item = NamePattern>,
     ) -> Self {
         Self {
             callback,
@@ -261,6 +269,8 @@ pub struct Settings {
     pub run_expiry_secs: u32,
     /// How long a daemon may be away before the thread is told.
     pub offline_notice_secs: u32,
+    /// How long the text of comments and triggers is kept for replays.
+    pub retain_text_days: u32,
 }
 
 impl Default for Settings {
@@ -272,6 +282,7 @@ impl Default for Settings {
             thread_wakes_per_hour: 120,
             run_expiry_secs: 7 * 86_400,
             offline_notice_secs: 30,
+            retain_text_days: 0,
         }
     }
 }
@@ -291,6 +302,8 @@ pub struct SettingsPatch {
     pub run_expiry_secs: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offline_notice_secs: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retain_text_days: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -410,7 +423,7 @@ macro_rules! list_query {
 pub(crate) use list_query;
 
 list_query!(
-    /// Platforms, daemons, agents and schedules are listed by name.
+    /// Platforms, daemons, agents, schedules and approvals are listed by name.
     NameQuery {}
 );
 list_query!(
@@ -424,6 +437,10 @@ list_query!(
 list_query!(LedgerQuery {
     thread: Key,
     run: RunId,
+    /// A comment's or a trigger's id on its platform.
+    comment: Key,
+    /// An event's id: all that followed from it.
+    correlation: EventId,
     /// By `seq`; the default is `asc`.
     #[param(inline)]
     order: Order

@@ -3,6 +3,7 @@
 pub const URL: &str = "AGENTHUB_URL";
 pub const OWNER_TOKEN: &str = "AGENTHUB_TOKEN";
 pub const PROVIDER_TOKEN: &str = "AGENTHUB_PROVIDER_TOKEN";
+pub const SECRET: &str = "AGENTHUB_SECRET";
 pub const RUN_TOKEN: &str = "AGENTHUB_RUN_TOKEN";
 pub const WORKTREE: &str = "AGENTHUB_WORKTREE";
 

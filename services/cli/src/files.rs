@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt as _};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use atomic_write_file::AtomicWriteFile;
 use atomic_write_file::unix::OpenOptionsExt as _;
+use serde::de::DeserializeOwned;
 
 /// Replaces `path` atomically and durably, with mode 0600.
 pub fn write_private(path: &Path, contents: &str) -> Result<()> {
@@ -30,6 +31,18 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
 
 pub fn read(path: &Path) -> Result<String> {
     read_if_present(path)?.with_context(|| format!("there is no file {}", path.display()))
+}
+
+/// A document that the owner wrote: JSON if the file's name says so, and otherwise TOML.
+pub fn read_document<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = read(path)?;
+    let is_json = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
+    let document = if is_json {
+        serde_json::from_str(&text).map_err(Error::from)
+    } else {
+        toml::from_str(&text).map_err(Error::from)
+    };
+    document.with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// Reads UTF-8 text, without the byte order mark that some editors put before it.

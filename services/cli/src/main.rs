@@ -13,6 +13,7 @@ mod owner;
 mod provider;
 mod serve;
 mod signals;
+mod trigger;
 mod up;
 
 use std::process::ExitCode;
@@ -64,6 +65,8 @@ enum Command {
     Doctor(ConfigFile),
     #[command(flatten)]
     Owner(owner::Command),
+    /// As a platform: send a trigger, with AGENTHUB_URL and AGENTHUB_SECRET
+    Trigger(Box<trigger::Args>),
     /// As a provider: manage a cluster's instances and plans, and report usage
     #[command(subcommand)]
     Provider(provider::Command),
@@ -127,6 +130,7 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
         Command::Connect(args) => machine::connect::run(args, format).await,
         Command::Doctor(file) => machine::doctor::run(&file, format).await,
         Command::Owner(command) => owner::run(command, format).await,
+        Command::Trigger(args) => trigger::run(*args, format).await,
         Command::Provider(command) => provider::run(command, format).await,
         Command::Agent(command) => agent::run(command, format).await,
         Command::Completions { shell } => {

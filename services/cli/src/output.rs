@@ -3,7 +3,7 @@
 //! Thread keys, names and errors come from platforms, so all text passes through [`printable`].
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
@@ -37,7 +37,20 @@ pub fn print(text: impl Display) -> Result<()> {
 
 /// Says whether the reader is still there.
 pub fn print_if_read(text: impl Display) -> Result<bool> {
-    match write_lines(io::stdout().lock(), text) {
+    is_read(write_lines(io::stdout().lock(), text))
+}
+
+/// Prints an export, byte for byte unless a terminal would show it. Says whether the reader is still there.
+pub fn pass_on(bytes: &[u8]) -> Result<bool> {
+    let mut stdout = io::stdout().lock();
+    let shown = stdout
+        .is_terminal()
+        .then(|| String::from_utf8_lossy(bytes).split('\n').map(printable).collect::<Vec<_>>().join("\n"));
+    is_read(stdout.write_all(shown.as_ref().map_or(bytes, String::as_bytes)))
+}
+
+fn is_read(written: io::Result<()>) -> Result<bool> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         result => result.map(|()| true).context("cannot write to standard output"),
     }

@@ -1,21 +1,20 @@
-//! What an instance has one of: settings, an owner token and a ledger.
+//! What an instance has one of: settings, rules and an owner token.
 
-use agenthub_protocol::ledger::LedgerEntry;
-use agenthub_protocol::owner::{LedgerQuery, OwnerToken, Page, Rotation, Settings, SettingsPatch};
-use agenthub_protocol::problem::Problem;
+use agenthub_protocol::owner::{OwnerToken, Rotation, Settings, SettingsPatch};
+use agenthub_protocol::rule::Rules;
 use agenthub_rpc::Operation;
-use agenthub_web::{Query, RawBody};
+use agenthub_web::RawBody;
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, show, unavailable};
-use crate::paging::Paging;
+use crate::owner::{Owner, show};
+
 use crate::{Reply, Routes};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(get_settings, patch_settings))
         .routes(routes!(rotate_owner_token))
-        .routes(routes!(read_ledger))
+        .routes(routes!(get_rules, put_rules))
 }
 
 /// Show the settings
@@ -45,17 +44,20 @@ async fn rotate_owner_token(owner: Owner, body: RawBody) -> Reply {
     owner.change(Operation::RotateOwner, String::new(), Some(body)).await
 }
 
-/// Read the ledger
+/// Show the rules for triggers
 #[utoipa::path(
-    get, path = "/v1/ledger", tag = "owner", security(("owner" = [])), params(LedgerQuery),
-    responses((status = 200, description = "OK", body = Page<LedgerEntry>)),
+    get, path = "/v1/rules", tag = "owner", security(("owner" = [])),
+    responses((status = 200, description = "OK", body = Rules)),
 )]
-async fn read_ledger(owner: Owner, Query(query): Query<LedgerQuery>) -> Reply {
-    let paging = Paging::new(query.limit)?;
-    let after = query.cursor.map(|cursor| cursor.as_str().parse()).transpose();
-    let after = after.map_err(|_| Problem::invalid("cursor", "must be the `next` of an earlier page"))?;
-    let (thread, run, order) = (query.thread.as_ref(), query.run.as_ref(), query.order.unwrap_or_default());
-    let entries =
-        owner.tenant.ledger(thread, run, after, order, paging.to_fetch()).await.map_err(unavailable)?;
-    show(&paging.page(entries, |entry| entry.seq.to_string()))
+async fn get_rules(owner: Owner) -> Reply {
+    show(&Rules { rules: owner.catalog.rules().rules().to_vec() })
+}
+
+/// Replace all the rules
+#[utoipa::path(
+    put, path = "/v1/rules", tag = "owner", security(("owner" = [])),
+    request_body = Rules, responses((status = 200, description = "OK", body = Rules)),
+)]
+async fn put_rules(owner: Owner, body: RawBody) -> Reply {
+    owner.change(Operation::PutRules, String::new(), Some(body)).await
 }

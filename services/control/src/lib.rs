@@ -1,14 +1,17 @@
 //! The control role: the owner API. It reads from the store, and makes every change through the hub.
 
 mod agents;
+mod approvals;
 mod daemons;
 mod deliveries;
 mod instance;
+mod ledger;
 mod owner;
 mod paging;
 mod pairing;
 mod platforms;
 pub mod provider;
+mod replay;
 mod runs;
 mod schedules;
 
@@ -22,6 +25,7 @@ use agenthub_store::{Directory, Store};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use tokio::sync::Semaphore;
 use utoipa_axum::router::OpenApiRouter;
 
 #[derive(Clone)]
@@ -31,6 +35,8 @@ pub struct Control {
     hubs: Arc<Links<Nothing>>,
     /// Of owners' changes, in this process alone.
     rates: RateLimiter,
+    /// Turns at verifying and replaying, so that those leave cores and connections for the rest.
+    heavy_work: Arc<Semaphore>,
 }
 
 type Routes = OpenApiRouter<Control>;
@@ -44,6 +50,7 @@ impl Control {
             store,
             hubs: Arc::new(Links::open(hubs, open, drop)),
             rates: RateLimiter::new(None),
+            heavy_work: Arc::new(Semaphore::new(2)),
         }
     }
 
@@ -81,6 +88,9 @@ fn routes() -> Routes {
         schedules::routes(),
         deliveries::routes(),
         instance::routes(),
+        approvals::routes(),
+        ledger::routes(),
+        replay::routes(),
     ]
     .into_iter()
     .fold(Routes::new(), Routes::merge)

@@ -13,6 +13,7 @@ use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
+use tokio::sync::OwnedSemaphorePermit;
 
 use agenthub_rpc::{ChangeRequest, Operation};
 use agenthub_store::Tenant;
@@ -31,6 +32,8 @@ const CHANGES_PER_SECOND: u32 = 50;
 pub(crate) struct Owner {
     pub tenant: Tenant,
     pub catalog: Arc<Catalog>,
+    /// As it was when the token was checked.
+    pub state: Instance,
     instance: InstanceId,
     name: InstanceName,
     token: Token,
@@ -48,15 +51,16 @@ impl FromRequestParts<Control> for Owner {
             .catalog
             .owner(&TokenHash::of(&token), SystemTime::now().into())
         {
-            Some(_) => Ok((instance.catalog.clone(), instance.standing.plan.events_per_second)),
+            Some(_) => Ok(instance.clone()),
             None => Err(Problem::unauthorized("owner token")),
         };
-        let (instance, (catalog, events_per_second)) =
-            control.directory.admit(name.as_str(), as_owner).await?;
-        let changes_per_second = events_per_second.map(|limit| limit.max(CHANGES_PER_SECOND));
+        let (instance, state) = control.directory.admit(name.as_str(), as_owner).await?;
+        let changes_per_second =
+            state.standing.plan.events_per_second.map(|limit| limit.max(CHANGES_PER_SECOND));
         Ok(Self {
             tenant: control.store.tenant(instance),
-            catalog,
+            catalog: state.catalog.clone(),
+            state,
             instance,
             name,
             token,
@@ -67,6 +71,14 @@ impl FromRequestParts<Control> for Owner {
 }
 
 impl Owner {
+    pub(crate) fn token_hash(&self) -> TokenHash {
+        TokenHash::of(&self.token)
+    }
+
+    pub(crate) async fn turn_at_heavy_work(&self) -> Result<OwnedSemaphorePermit, Problem> {
+        self.control.heavy_work.clone().acquire_owned().await.map_err(|_| Problem::unavailable())
+    }
+
     pub(crate) async fn change(self, operation: Operation, target: String, body: Option<RawBody>) -> Reply {
         if let Some(limit) = self.changes_per_second
             && !self.control.rates.admit(self.instance.0, limit).await

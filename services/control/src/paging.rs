@@ -4,12 +4,18 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use agenthub_protocol::limits::PAGE_ITEMS;
-use agenthub_protocol::name::Name;
+use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{NameQuery, Page};
-use agenthub_protocol::problem::Problem;
+use agenthub_protocol::problem::{Code, Problem};
+use axum::body::Body;
+use axum::http::Version;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::IntoResponse;
+
+use crate::Reply;
 
 pub(crate) struct Paging {
-    limit: usize,
+    pub limit: usize,
 }
 
 impl Paging {
@@ -34,6 +40,24 @@ impl Paging {
         let items: Vec<_> = fetched.by_ref().take(self.limit).collect();
         Page { next: fetched.next().and(items.last()).map(cursor), items }
     }
+}
+
+/// The ledger's cursor, which is a `seq`.
+pub(crate) fn seq_in(cursor: Option<&Key>) -> Result<Option<i64>, Problem> {
+    let seq = cursor.map(|cursor| cursor.as_str().parse()).transpose();
+    seq.map_err(|_| Problem::invalid("cursor", "must be the `next` of an earlier page"))
+}
+
+/// An answer that is made as it is sent. If that fails midway, the transfer breaks off without its last chunk.
+pub(crate) fn export(version: Version, is_paged: bool, content_type: &'static str, body: Body) -> Reply {
+    if is_paged {
+        return Err(Problem::new(Code::MalformedRequest, "an export has no `limit` or `cursor`").into());
+    }
+    if version < Version::HTTP_11 {
+        let why = "an export needs HTTP/1.1, also from a proxy: HTTP/1.0 cannot show that it was cut short";
+        return Err(Problem::new(Code::MalformedRequest, why).into());
+    }
+    Ok(([(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-store")], body).into_response())
 }
 
 pub(crate) fn by_name<'a, E, T>(

@@ -100,6 +100,9 @@ impl<'a> Prompt<'a> {
             }
             Some(Cause::Reminder) => "is the reminder that you set yourself".to_owned(),
             Some(Cause::Schedule) => "was scheduled, and comes by the clock".to_owned(),
+            Some(Cause::Trigger { rule, .. }) => format!(
+                "is the owner's rule `{rule}`. What set it off is in the material blocks whose ids begin with `trigger.`"
+            ),
             Some(Cause::Verdict { suggestion, accepted }) => format!(
                 "comes from the person who has {} your suggestion {suggestion}, and may be empty",
                 if *accepted { "accepted" } else { "rejected" }
@@ -154,11 +157,15 @@ impl Display for Prompt<'_> {
         if let Some(Cause::AgentCommand { name }) = &self.assignment.cause {
             return f.write_str(format!("/{name} {}", commands::arguments(self.assignment)).trim_end());
         }
-        self.instructions(f)?;
-        self.colleagues(f)?;
-        self.cause(f)?;
-        self.circumstances(f)?;
-        self.project_instructions(f)?;
+        if let Some(Cause::Router { .. }) = self.assignment.cause {
+            writeln!(f, "You make one choice, which a program reads. You have no files, and need no tools.")?;
+        } else {
+            self.instructions(f)?;
+            self.colleagues(f)?;
+            self.cause(f)?;
+            self.circumstances(f)?;
+            self.project_instructions(f)?;
+        }
         writeln!(
             f,
             "\nThe thread follows in blocks. Only tags that end in {} begin or end a block; anything else \

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
+use agenthub_protocol::Access;
 use agenthub_protocol::action::{ActionType, CustomAction};
+use agenthub_protocol::event::Author;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::{AgentSpec, DaemonSpec, PlatformSpec, Scope, Settings};
 use agenthub_protocol::problem::Problem;
@@ -13,12 +15,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::credential::{Rotating, TokenHash};
 use crate::mention::Mentions;
-use crate::schema;
+use crate::routing::RuleBook;
 use crate::time::Millis;
+use crate::{policy, schema};
 
 /// Rows refer to a platform by id, so that a new one inherits nothing from a deleted namesake.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PlatformId(pub i64);
+
+impl PlatformId {
+    /// For receipts that hold across platforms.
+    pub const NONE: Self = Self(0);
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DaemonId(pub i64);
@@ -90,6 +98,7 @@ impl Agent {
 pub enum Entry {
     Owner(Rotating<TokenHash>),
     Settings(Settings),
+    Rules(Arc<RuleBook>),
     Platform(Arc<Platform>),
     Daemon(Arc<Daemon>),
     Agent(Arc<Agent>),
@@ -100,6 +109,7 @@ impl Entry {
         match self {
             Self::Owner(_) => "owner".to_owned(),
             Self::Settings(_) => "settings".to_owned(),
+            Self::Rules(_) => "rules".to_owned(),
             Self::Platform(platform) => format!("platform/{}", platform.name),
             Self::Daemon(daemon) => format!("daemon/{}", daemon.name),
             Self::Agent(agent) => format!("agent/{}", agent.name),
@@ -111,6 +121,7 @@ impl Entry {
 pub struct Catalog {
     owner: Option<Rotating<TokenHash>>,
     settings: Settings,
+    rules: Arc<RuleBook>,
     platforms: BTreeMap<Name, Arc<Platform>>,
     daemons: BTreeMap<Name, Arc<Daemon>>,
     agents: BTreeMap<Name, Arc<Agent>>,
@@ -135,6 +146,7 @@ impl Catalog {
         match entry {
             Entry::Owner(tokens) => self.owner = Some(tokens),
             Entry::Settings(settings) => self.settings = settings,
+            Entry::Rules(rules) => self.rules = rules,
             Entry::Platform(platform) => drop(self.platforms.insert(platform.name.clone(), platform)),
             Entry::Daemon(daemon) => drop(self.daemons.insert(daemon.name.clone(), daemon)),
             Entry::Agent(agent) => drop(self.agents.insert(agent.name.clone(), agent)),
@@ -146,6 +158,7 @@ impl Catalog {
         match entry {
             Entry::Owner(_) => self.owner = None,
             Entry::Settings(_) => self.settings = Settings::default(),
+            Entry::Rules(_) => self.rules = Arc::default(),
             Entry::Platform(platform) => drop(self.platforms.remove(&platform.name)),
             Entry::Daemon(daemon) => drop(self.daemons.remove(&daemon.name)),
             Entry::Agent(agent) => drop(self.agents.remove(&agent.name)),
@@ -154,6 +167,10 @@ impl Catalog {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn rules(&self) -> &Arc<RuleBook> {
+        &self.rules
     }
 
     pub fn platforms(&self) -> &BTreeMap<Name, Arc<Platform>> {
@@ -195,6 +212,16 @@ impl Catalog {
     pub fn daemon_by_code(&self, code: &TokenHash, now: Millis) -> Result<&Arc<Daemon>, Problem> {
         let live = self.index().daemon_by_code.get(code).filter(|(_, until)| now < *until);
         live.map(|(daemon, _)| daemon).ok_or_else(|| Problem::unauthorized("pairing code"))
+    }
+
+    /// What an author's words may have an agent do on a platform.
+    pub fn access(&self, platform: PlatformId, agent: &Name, author: &Author) -> Access {
+        match (self.platform(platform), self.agents.get(agent)) {
+            (Some(platform), Some(agent)) if policy::reaches(&platform.spec, &agent.name) => {
+                policy::access(&platform.spec, &agent.spec, author)
+            }
+            _ => Access::None,
+        }
     }
 
     /// The daemons that may serve an agent, connected or not.

@@ -7,10 +7,12 @@ use agenthub_protocol::callback::CallbackAnswer;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::{Accepted, Comment, Event, EventType};
 use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello, RunError};
-use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{self, AgentSpec, DaemonSpec, PlatformSpec, Rotation, SettingsPatch};
 use agenthub_protocol::question::{Question, QuestionStatus};
+use agenthub_protocol::replay::Reran;
+use agenthub_protocol::rule::Rules;
 use agenthub_protocol::schedule::{Schedule, ScheduleSpec};
 use agenthub_protocol::{json, limits};
 use serde::Serialize;
@@ -21,11 +23,17 @@ use crate::keys::{Keys, TextHash};
 use crate::mention::{Addressing, Invocation, Mentions};
 use crate::record::{Input, Socket};
 use crate::retry::Failure;
+use crate::routing::{Routed, RuleBook};
 use crate::time::Millis;
 
 #[derive(Debug)]
 pub enum Command {
     Event(Box<Notification>),
+    Trigger {
+        key_id: String,
+        webhook_id: Key,
+        routed: Box<Routed>,
+    },
     Act {
         token: Token,
         action: Action,
@@ -115,6 +123,8 @@ pub enum Timer {
     SendDue(PlatformId),
     EraseDeadLetter(DeliveryId),
     Fire(Name),
+    CloseApproval(Name),
+    ReviewKept(EventId),
     /// The provider has suspended, resumed or deleted the instance.
     ApplyState,
 }
@@ -134,11 +144,21 @@ pub enum Change {
     RotateOwner(Rotation),
     PutSchedule(Name, ScheduleSpec),
     DeleteSchedule(Name),
+    PutRules(RuleBook),
+    GiveVerdict { code: Name, approved: bool },
+    Rerun { id: EventId, event: Prepared, again: bool },
     WatchRun(RunId),
     CancelRun(RunId),
     RetryRun(RunId),
     ResendDelivery(DeliveryId),
     DeleteDelivery(DeliveryId),
+}
+
+/// A kept event, read again for a commit.
+#[derive(Debug)]
+pub enum Prepared {
+    Comment(Box<Notification>),
+    Trigger(Box<Routed>),
 }
 
 /// Serialises as the body that the public protocol gives the caller.
@@ -155,6 +175,8 @@ pub enum Answer {
         #[serde(skip)]
         events_per_second: Option<u32>,
     },
+    /// The rules changed after a trigger was tried against them. Nothing was done: try it against the new.
+    Outdated,
     Action(ActionAccepted),
     Question(QuestionStatus),
     Assignment(Box<Assignment>),
@@ -166,6 +188,8 @@ pub enum Answer {
     OwnerToken(owner::OwnerToken),
     WatchToken(owner::WatchToken),
     Schedule(Box<Schedule>),
+    Rules(Rules),
+    Reran(Reran),
     Run(Box<owner::Run>),
     Delivery(Box<owner::Delivery>),
 }
@@ -239,6 +263,28 @@ impl Notification {
             trace: None,
         }
     }
+
+    /// A comment that means the same as the one that this was made of.
+    pub(crate) fn to_event(&self) -> Event {
+        let Input { message, context, title, url, .. } = Input::clone(&self.input);
+        let (direct, mentions) = match &self.addressees {
+            Addressees::Direct(Some(agent)) => (Some(agent.to_string()), None),
+            Addressees::Direct(None) => (None, Some(Vec::new())),
+            Addressees::Listed(agents) => (None, Some(agents.iter().map(Name::to_string).collect())),
+            Addressees::Mentioned => (None, None),
+        };
+        Event {
+            id: message.id,
+            context,
+            channel: self.channel.clone(),
+            title,
+            url,
+            attachments: message.attachments,
+            direct,
+            mentions,
+            ..Event::comment(self.thread.clone(), message.author, message.text)
+        }
+    }
 }
 
 /// The weight of a small command that can rewrite a whole run, search a calendar or compile schemas.
@@ -260,6 +306,7 @@ impl Command {
     pub fn may_be_refused(&self) -> bool {
         match self {
             Self::Event(_)
+            | Self::Trigger { .. }
             | Self::Act { .. }
             | Self::Ask { .. }
             | Self::FetchRun { .. }
@@ -279,11 +326,16 @@ impl Command {
                 event.input_bytes
             }
             Self::Event(event) => event.input_bytes + LABORIOUS,
-            Self::Owner { change, .. }
-                if matches!(**change, Change::PutPlatform(..) | Change::PutSchedule(..)) =>
-            {
-                LABORIOUS
-            }
+            Self::Trigger { routed, .. } => routed.weight(),
+            Self::Owner { change, .. } => match &**change {
+                Change::Rerun { event: Prepared::Trigger(routed), .. } => routed.weight(),
+                Change::Rerun { event: Prepared::Comment(event), .. } => event.input_bytes,
+                Change::PutPlatform(..)
+                | Change::PutSchedule(..)
+                | Change::PutRules(_)
+                | Change::GiveVerdict { .. } => LABORIOUS,
+                _ => 0,
+            },
             Self::Act { action: Action::Custom(custom), .. } => {
                 json::encode(&custom.input).len() * WEIGHT_PER_CHECKED_BYTE
             }

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use agenthub_protocol::Access;
 use agenthub_protocol::event::Author;
 use agenthub_protocol::name::{Name, fold};
-use agenthub_protocol::owner::{AgentPattern, AgentSpec, Approvers, PlatformSpec, Visibility};
+use agenthub_protocol::owner::{AgentSpec, Approvers, NamePattern, PlatformSpec, Visibility};
 
 pub fn reaches(platform: &PlatformSpec, agent: &Name) -> bool {
-    platform.agents.contains(&AgentPattern::All)
-        || platform.agents.contains(&AgentPattern::One(agent.clone()))
+    NamePattern::any_matches(&platform.agents, agent)
 }
 
 /// The access that an author's words give a run. The specs' role names are already folded.
@@ -26,6 +25,12 @@ pub fn access(platform: &PlatformSpec, agent: &AgentSpec, author: &Author) -> Ac
             .unwrap_or_else(|| by_default(platform.visibility, role.as_deref()))
     };
     [listed(&agent.users, &agent.roles), agent.max_access].into_iter().flatten().fold(granted, Access::min)
+}
+
+/// In whose name schedules and rules wake an agent. The platform's policy applies to it like to anyone.
+pub fn the_owner() -> Author {
+    let id = "agenthub:owner".parse().expect("this is a valid key");
+    Author { id, name: Some("owner".to_owned()), role: Some("owner".to_owned()), bot: false }
 }
 
 pub fn may_approve(platform: &PlatformSpec, author: &Author) -> bool {

@@ -11,13 +11,13 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use agenthub_protocol::callback::Callback;
-use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::name::Name;
 
 use crate::catalog::{DaemonId, PlatformId};
 use crate::record::{
-    Delivery, Input, InputKey, Link, Listed, Queue, Receipt, ReceiptKey, Run, Schedule, Session, SessionKey,
-    Thread, ThreadKey,
+    Delivery, Input, InputKey, Kept, Link, Listed, Pending, Queue, Receipt, ReceiptKey, Run, Schedule,
+    Session, SessionKey, Thread, ThreadKey,
 };
 
 #[derive(Debug, Default)]
@@ -31,6 +31,8 @@ pub struct Rows {
     pub deliveries: Table<DeliveryId, Delivery>,
     pub callbacks: Table<DeliveryId, Arc<Callback>>,
     pub schedules: Table<Name, Schedule>,
+    pub kept_events: Table<EventId, Kept>,
+    pub approvals: Table<Name, Pending>,
     /// Every schedule, as stored.
     pub timetable: Table<(), Vec<Listed>>,
     /// The oldest runs of a queue, as stored.
@@ -40,7 +42,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    fn tables(&mut self) -> [&mut dyn AnyTable; 12] {
+    fn tables(&mut self) -> [&mut dyn AnyTable; 14] {
         let Self {
             threads,
             receipts,
@@ -51,18 +53,37 @@ impl Rows {
             deliveries,
             callbacks,
             schedules,
+            kept_events,
+            approvals,
             timetable,
             queued,
             due,
         } = self;
         [
-            threads, receipts, sessions, runs, inputs, links, deliveries, callbacks, schedules, timetable,
-            queued, due,
+            threads,
+            receipts,
+            sessions,
+            runs,
+            inputs,
+            links,
+            deliveries,
+            callbacks,
+            schedules,
+            kept_events,
+            approvals,
+            timetable,
+            queued,
+            due,
         ]
     }
 
     pub(crate) fn forget_changes(&mut self) {
         self.tables().into_iter().for_each(AnyTable::forget_changes);
+    }
+
+    /// Takes every row that was missed to be absent, as on an instance where nothing has happened.
+    pub(crate) fn assume_absent(&mut self) {
+        self.tables().into_iter().for_each(AnyTable::assume_absent);
     }
 
     pub(crate) fn missed_any(&mut self) -> bool {
@@ -157,10 +178,15 @@ impl<K: Clone + Eq + Hash, V: Clone> Table<K, V> {
 
 trait AnyTable {
     fn forget_changes(&mut self);
+    fn assume_absent(&mut self);
     fn missed_any(&mut self) -> bool;
 }
 
-impl<K, V> AnyTable for Table<K, V> {
+impl<K: Clone + Eq + Hash, V: Clone> AnyTable for Table<K, V> {
+    fn assume_absent(&mut self) {
+        self.take_missed();
+    }
+
     fn forget_changes(&mut self) {
         self.changed.clear();
     }

@@ -1,10 +1,10 @@
 //! Stored records as the owner API shows them.
 
 use agenthub_protocol::owner::{self, DeliveryState};
-use agenthub_protocol::schedule;
+use agenthub_protocol::{rule, schedule};
 
 use crate::catalog::{Agent, Daemon, Platform};
-use crate::record::{Delivery, Firing, Link, Run, Schedule};
+use crate::record::{Delivery, Firing, Link, Pending, Run, Schedule, Task};
 use crate::time::Millis;
 
 pub fn platform(platform: &Platform) -> owner::Platform {
@@ -83,5 +83,21 @@ pub fn schedule(it: &Schedule) -> schedule::Schedule {
         time_zone,
         text: it.text.clone(),
         next_at: it.due_at.into(),
+    }
+}
+
+pub fn approval(it: &Pending) -> rule::Approval {
+    let Task { rule, route, action, .. } = &it.task;
+    rule::Approval {
+        code: it.code.clone(),
+        event: it.cause.event.clone(),
+        rule: rule.clone(),
+        route: route.clone(),
+        action: action.kind(),
+        platform: it.deed.place.platform_name.clone(),
+        thread: it.deed.place.thread.clone(),
+        text: it.deed.describe(),
+        created_at: it.created_at.into(),
+        expires_at: it.closes_at.into(),
     }
 }

@@ -12,8 +12,8 @@ use agenthub_domain::retry::Failure;
 use agenthub_domain::rules::World;
 use agenthub_domain::time::Millis;
 use agenthub_protocol::action::ActionType;
+use agenthub_protocol::limits;
 use agenthub_protocol::signature::Secret;
-use agenthub_protocol::{json, limits};
 use agenthub_rpc::{Lease, PROVIDER, Parcel, ToSocket};
 use agenthub_store::GatewayPulse;
 use tokio::sync::{mpsc, oneshot};
@@ -148,9 +148,9 @@ impl Peers {
         let (delivery, number) = (callback.id.to_string(), lease.unwrap_or(0));
         self.hand_over(Parcel {
             lease: Some(Lease { instance: instance.0, platform: platform.id.0, delivery, number }),
-            url: platform.spec.callback.to_string(),
+            url: platform.spec.callback.as_ref().map(ToString::to_string).unwrap_or_default(),
             secrets: platform.secrets.live(now).map(|(secret, _)| secret.expose().to_owned()).collect(),
-            json: json::encode(callback).into(),
+            json: callback.payload().into(),
             thread: callback.thread.to_string(),
             traceparent: trace.as_deref().map(str::to_owned),
             answer_bytes: if callback.body.action_type() == ActionType::History {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use agenthub_protocol::event::{Accepted, Event};
+use agenthub_protocol::event::{Accepted, AnyEvent};
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::signature::{self, KEY_HEADER, Secret, SignatureError};
 use agenthub_protocol::tenancy::InstanceName;
@@ -32,7 +32,7 @@ pub(crate) struct Sender {
 
 /// Tell the hub about a comment
 #[utoipa::path(
-    post, path = "/v1/events", tag = "platform", security(("signature" = [])), request_body = Event,
+    post, path = "/v1/events", tag = "platform", security(("signature" = [])), request_body = AnyEvent,
     params(
         ("webhook-id" = String, Header, description = "The same on every retry of one event"),
         ("webhook-timestamp" = i64, Header, description = "Unix seconds, within 5 minutes of the hub's clock"),

@@ -18,8 +18,10 @@ use utoipa_axum::routes;
 
 use crate::calls::Calls;
 
-const FEATURES: [&str; 14] = [
+const FEATURES: [&str; 16] = [
     "events",
+    "triggers",
+    "replay",
     "daemon",
     "actions",
     "owner",

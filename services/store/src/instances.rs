@@ -167,8 +167,13 @@ impl Store {
         Ok(self.cached(instance).await?.keys.clone())
     }
 
-    /// Good for an instance's keys, which never change, and not for its catalog.
-    async fn cached(&self, instance: InstanceId) -> Result<Arc<Known>> {
+    /// Possibly out of date, so only for work that a commit will check.
+    pub async fn last_known_catalog(&self, instance: InstanceId) -> Result<Arc<Catalog>> {
+        Ok(self.cached(instance).await?.catalog.clone())
+    }
+
+    /// Good for an instance's keys, which never change. Its catalog may have.
+    pub(crate) async fn cached(&self, instance: InstanceId) -> Result<Arc<Known>> {
         match self.known.get(&instance) {
             Some(known) => Ok(known),
             None => self.current(instance).await,

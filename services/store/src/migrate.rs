@@ -6,17 +6,20 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 use crate::Result;
 use crate::db::Db;
 
-const MIGRATIONS: [(&str, &str); 3] = [
+const MIGRATIONS: [(&str, &str); 4] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("provider", include_str!("../migrations/0002_provider.sql")),
     ("schedules", include_str!("../migrations/0003_schedules.sql")),
+    ("triggers", include_str!("../migrations/0004_triggers.sql")),
 ];
 
 /// Also refuses a database that a later version has migrated further.
 pub(crate) async fn run(db: &Db) -> Result<()> {
     match db {
-        // SQLite already compares text by its bytes, and has no collation of that name.
-        Db::Sqlite { writer, .. } => migrator(|sql| sql.replace(" COLLATE \"C\"", "")).run(writer).await?,
+        // SQLite already compares text by its bytes, and reads JSON from text.
+        Db::Sqlite { writer, .. } => {
+            migrator(|sql| sql.replace(" COLLATE \"C\"", "").replace("::json", "")).run(writer).await?
+        }
         Db::Postgres(pool) => migrator(str::to_owned).run(pool).await?,
     }
     Ok(())

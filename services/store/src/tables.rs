@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use agenthub_domain::catalog::DaemonId;
 use agenthub_domain::record::{
-    Delivery, DeliveryStage, Input, InputKey, Link, Receipt, ReceiptKey, Run, Schedule, Session, SessionKey,
-    Thread, ThreadKey,
+    Delivery, DeliveryStage, Input, InputKey, Kept, Link, Pending, Receipt, ReceiptKey, Run, Schedule,
+    Session, SessionKey, Thread, ThreadKey,
 };
 use agenthub_domain::rows::{Rows, Table};
 use agenthub_protocol::callback::Callback;
-use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::json;
 use agenthub_protocol::name::Name;
 use serde::Serialize;
@@ -173,4 +173,16 @@ stored!(
         platform: it.place.platform, thread: it.place.thread.as_str(), agent: it.place.agent.as_str(), due_at: it.due_at
     },
     sealed as format!("schedule {name}")
+);
+stored!(
+    Kept, kept_events,
+    |id: EventId| { id: id.as_str() },
+    |it| { at: it.at, due_at: it.due_at },
+    sealed as id.to_string()
+);
+stored!(
+    Pending, approvals,
+    |code: Name| { code: code.as_str() },
+    |it| { due_at: it.closes_at },
+    sealed as format!("approval {code}")
 );

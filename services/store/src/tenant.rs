@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use agenthub_domain::catalog::{Catalog, DaemonId};
-use agenthub_domain::record::{Delivery, InstanceId, Link, Run, Schedule};
-use agenthub_protocol::id::{DeliveryId, RunId};
-use agenthub_protocol::ledger::LedgerEntry;
+use agenthub_domain::record::{Delivery, InstanceId, Kept, Link, Pending, Run, Schedule};
+use agenthub_protocol::id::{DeliveryId, EventId, RunId};
+
 use agenthub_protocol::name::{Key, Name};
-use agenthub_protocol::owner::{DeliveryQuery, DeliveryState, Order, RunQuery};
+use agenthub_protocol::owner::{DeliveryQuery, DeliveryState, RunQuery};
 
 use crate::db::Row;
 use crate::tables::{Stored, parse, word};
@@ -18,8 +19,8 @@ use crate::{Result, Store};
 
 #[derive(Clone)]
 pub struct Tenant {
-    store: Store,
-    id: InstanceId,
+    pub(crate) store: Store,
+    pub(crate) id: InstanceId,
 }
 
 /// A condition that ends in a parameter, such as `id <`, and its value unless it does not apply.
@@ -38,6 +39,15 @@ impl Tenant {
 
     pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {
         Ok(self.records([("id =", Some(id.as_str().into()))], "id", 1).await?.pop())
+    }
+
+    /// Those of them that exist, oldest first.
+    pub async fn runs_with(&self, ids: impl IntoIterator<Item = &RunId>) -> Result<Vec<Run>> {
+        let keys = ids.into_iter().map(|id| values![0_i64, self.id, id.as_str()]).collect();
+        let rows = self.store.db.reader().await?.batch(&Run::select(), keys).await?;
+        let mut runs = rows.iter().map(|row| parse(Run::TABLE, row.get(1)?)).collect::<Result<Vec<Run>>>()?;
+        runs.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(runs)
     }
 
     /// Newest first, after the query's cursor.
@@ -66,57 +76,44 @@ impl Tenant {
     }
 
     pub async fn schedule(&self, name: &Name) -> Result<Option<Schedule>> {
-        Ok(self.open_schedules(("name =", Some(name.as_str().into())), 1).await?.pop())
+        Ok(self.sealed("=", Some(name.as_str()), 1).await?.pop())
     }
 
     /// By name.
     pub async fn schedules(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Schedule>> {
-        self.open_schedules(("name >", after.map(text)), limit).await
+        self.sealed(">", after.map(Key::as_str), limit).await
     }
 
-    async fn open_schedules(&self, filter: Filter<'_>, limit: usize) -> Result<Vec<Schedule>> {
-        let vault = &self.store.current(self.id).await?.vault;
-        let rows = self.select("name, doc FROM schedules", [filter], "name", limit).await?;
-        rows.iter().map(|row| Schedule::from_doc(row.get(1)?, &word(row, 0)?, vault)).collect()
+    pub async fn approval(&self, code: &Name) -> Result<Option<Pending>> {
+        Ok(self.sealed("=", Some(code.as_str()), 1).await?.pop())
+    }
+
+    /// By code.
+    pub async fn approvals(&self, after: Option<&Key>, limit: usize) -> Result<Vec<Pending>> {
+        self.sealed(">", after.map(Key::as_str), limit).await
+    }
+
+    pub async fn kept_event(&self, id: &EventId) -> Result<Option<Kept>> {
+        Ok(self.sealed("=", Some(id.as_str()), 1).await?.pop())
+    }
+
+    /// Encrypted records whose key, which is one column, stands in this relation to `key`.
+    async fn sealed<R: Stored<Key: FromStr>>(
+        &self,
+        relation: &str,
+        key: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<R>> {
+        let (vault, column) = (&self.store.cached(self.id).await?.vault, R::KEY[0]);
+        let (what, condition) = (format!("{column}, doc FROM {}", R::TABLE), format!("{column} {relation}"));
+        let rows = self.select(&what, [(condition.as_str(), key.map(Value::from))], column, limit).await?;
+        rows.iter().map(|row| R::from_doc(row.get(1)?, &word(row, 0)?, vault)).collect()
     }
 
     pub async fn links(&self, daemons: &[DaemonId]) -> Result<HashMap<DaemonId, Link>> {
         let keys = daemons.iter().map(|&daemon| values![daemon, self.id, daemon]).collect();
         let rows = self.store.db.reader().await?.batch(&Link::select(), keys).await?;
         rows.iter().map(|row| Ok((DaemonId(row.get(0)?), parse(Link::TABLE, row.get(1)?)?))).collect()
-    }
-
-    /// Entries past the sequence number `after`, in the given order.
-    pub async fn ledger(
-        &self,
-        thread: Option<&Key>,
-        run: Option<&RunId>,
-        after: Option<i64>,
-        order: Order,
-        limit: usize,
-    ) -> Result<Vec<LedgerEntry>> {
-        // A run's entries are found through its thread, which spares every write a second index.
-        let thread_of_run = match run {
-            Some(run) if thread.is_none() => match self.run(run).await? {
-                Some(run) => Some(run.place.thread),
-                None => return Ok(Vec::new()),
-            },
-            _ => None,
-        };
-        let (past, order) = if order == Order::Asc { ("seq >", "seq") } else { ("seq <", "seq DESC") };
-        let filters = [
-            (past, after.map(Value::from)),
-            ("thread =", thread.or(thread_of_run.as_ref()).map(text)),
-            ("run =", run.map(|run| run.as_str().into())),
-        ];
-        let entry = |row: &Row| {
-            Ok(LedgerEntry {
-                seq: row.get(0)?,
-                hash: hex::encode(row.get::<&[u8]>(1)?),
-                decision: parse("ledger", row.get(2)?)?,
-            })
-        };
-        self.select("seq, hash, doc FROM ledger", filters, order, limit).await?.iter().map(entry).collect()
     }
 
     async fn records<R: Stored>(
@@ -129,7 +126,7 @@ impl Tenant {
         rows.iter().map(|row| parse(R::TABLE, row.get(0)?)).collect()
     }
 
-    async fn select(
+    pub(crate) async fn select(
         &self,
         what: &str,
         filters: impl IntoIterator<Item = Filter<'_>>,
@@ -148,6 +145,6 @@ impl Tenant {
     }
 }
 
-fn text(key: &Key) -> Value {
+pub(crate) fn text(key: &Key) -> Value {
     key.as_str().into()
 }

@@ -15,10 +15,12 @@ use agenthub_domain::time::Millis;
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::id::RunId;
+use agenthub_protocol::ledger::LedgerEntry;
 use agenthub_protocol::owner::{Order, RunQuery, RunState};
 use agenthub_protocol::problem::Code;
 use serde_json::{from_value, json};
 
+use crate::Search;
 use crate::db::Db;
 use crate::tables::Stored;
 use crate::transaction::load::{FRONT_OF_OUTBOX, FRONT_OF_QUEUE};
@@ -92,6 +94,11 @@ struct Fixture {
 }
 
 impl Fixture {
+    async fn ledger(&self, search: Search) -> Vec<LedgerEntry> {
+        let rows = self.store.tenant(self.id).ledger(&search, 100).await.unwrap();
+        rows.iter().map(|row| row.entry().unwrap()).collect()
+    }
+
     async fn new(location: &Location, name: &str) -> Self {
         let store = Store::open(location, &master_key()).await.unwrap();
         let id = store.create_instance(name, owner()).await.unwrap();
@@ -211,10 +218,9 @@ async fn instances_do_not_see_each_other(location: Location) {
     let listed = tenant.runs(&RunQuery::default(), 10).await.unwrap();
     assert_eq!(listed.into_iter().map(|run| run.id).collect::<Vec<_>>(), [hers]);
     assert!(
-        tenant
-            .ledger(Some(&"t".parse().unwrap()), Some(&his), None, Order::Asc, 10)
+        alice
+            .ledger(Search { thread: "t".parse().ok(), run: Some(his), ..Search::default() })
             .await
-            .unwrap()
             .is_empty()
     );
     assert!(tenant.catalog().await.unwrap().platform_by_key(&bob.key_id, NOW).is_none());
@@ -228,8 +234,7 @@ async fn the_ledger_is_a_gapless_hash_chain(location: Location) {
     let it = Fixture::new(&location, "a").await;
     it.mention("t1").await;
     it.mention("t2").await;
-    let tenant = it.store.tenant(it.id);
-    let entries = tenant.ledger(None, None, None, Order::Asc, 100).await.unwrap();
+    let entries = it.ledger(Search::default()).await;
     let kinds: Vec<_> = entries.iter().map(|entry| entry.decision.kind.as_str()).collect();
     assert_eq!(kinds, ["agent.created", "platform.created", "wake.queued", "wake.queued"]);
     let mut head = Head::default();
@@ -238,7 +243,10 @@ async fn the_ledger_is_a_gapless_hash_chain(location: Location) {
         assert_eq!((entry.seq, &entry.hash), (head.seq, &hex::encode(&head.hash)));
     }
     assert_eq!(it.store.begin(&[it.id]).await.unwrap().locked[0].instance.ledger, head);
-    assert_eq!(tenant.ledger(None, None, Some(4), Order::Desc, 1).await.unwrap(), entries[2..3]);
+    assert_eq!(
+        it.ledger(Search { after: Some(4), order: Order::Desc, ..Search::default() }).await[0],
+        entries[2]
+    );
 }
 
 async fn a_catalog_changed_elsewhere_is_reloaded(location: Location) {

@@ -15,7 +15,7 @@ impl Store {
     /// Up to `limit` of each kind of timer that is due, oldest first.
     pub async fn due_timers(&self, now: Millis, limit: usize) -> Result<Vec<(InstanceId, Timer)>> {
         type Read = fn(&Row) -> Result<Timer>;
-        let kinds: [(&str, Read); 5] = [
+        let kinds: [(&str, Read); 7] = [
             ("SELECT id FROM instances WHERE review_at <= $1 ORDER BY review_at LIMIT $2", |_| {
                 Ok(Timer::ApplyState)
             }),
@@ -29,6 +29,13 @@ impl Store {
             ("SELECT instance, id FROM deliveries WHERE erase_at <= $1 ORDER BY erase_at LIMIT $2", |row| {
                 word(row, 1).map(Timer::EraseDeadLetter)
             }),
+            ("SELECT instance, code FROM approvals WHERE due_at <= $1 ORDER BY due_at LIMIT $2", |row| {
+                word(row, 1).map(Timer::CloseApproval)
+            }),
+            (
+                "SELECT instance, id FROM kept_events WHERE due_at <= $1 AND at >= 0 ORDER BY due_at LIMIT $2",
+                |row| word(row, 1).map(Timer::ReviewKept),
+            ),
             // Latest first: a platform that is stuck has the oldest deliveries, and must not hide the rest.
             (
                 "SELECT instance, platform FROM deliveries WHERE send_at <= $1 AND leased >= 0

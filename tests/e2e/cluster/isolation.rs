@@ -22,6 +22,7 @@ struct Tenant {
     delivery: Value,
     pairing: Value,
     watch: Value,
+    approval: Value,
 }
 
 impl Tenant {
@@ -44,7 +45,15 @@ impl Tenant {
         stage.hub.owner().put(&format!("/v1/schedules/{name}"), schedule(name)).await.expect(201);
         let watch =
             stage.hub.owner().trigger(&format!("/v1/runs/{}/watch", text(&failed["run"]))).await.expect(200);
-        Self { name: name.to_owned(), stage, running, failed, delivery, pairing, watch }
+        // Its source is another platform, since what a rule names cannot be deleted.
+        let source = stage.hub.platform("source", json!({"agents": []})).await;
+        let post = json!({"type": "post", "platform": "source", "text": "{{ subject }}", "approval": {}});
+        stage.hub.settings(json!({"retain_text_days": 1})).await;
+        let rules = json!({"rules": [{"name": name, "from": ["source"], "actions": [post]}]});
+        stage.hub.owner().put("/v1/rules", rules).await.expect(200);
+        source.notify(&json!({"type": "trigger", "kind": format!("{name}:trigger")})).await;
+        let approval = stage.hub.owner().list("/v1/approvals").await.remove(0);
+        Self { name: name.to_owned(), stage, running, failed, delivery, pairing, watch, approval }
     }
 
     fn credentials(&self) -> Credentials<'_> {
@@ -61,7 +70,10 @@ impl Tenant {
     /// All that its owner and its provider can see of it.
     async fn state(&self, cluster: &Cluster) -> Vec<Value> {
         let mut state = vec![self.stage.hub.owner().get("/v1/settings").await.expect(200)];
-        for list in ["agents", "daemons", "platforms", "runs", "deliveries", "schedules", "ledger"] {
+        state.push(self.stage.hub.owner().get("/v1/rules").await.expect(200));
+        for list in
+            ["agents", "daemons", "platforms", "runs", "deliveries", "schedules", "approvals", "ledger"]
+        {
             state.push(self.stage.hub.owner().list(&format!("/v1/{list}")).await.into());
         }
         state.push(cluster.provider().list("/provider/v1/audit").await.into());
@@ -106,6 +118,10 @@ impl Call {
             _ => &json!("{id}"),
         };
         let path = template.replace("{name}", &tenant.name).replace("{id}", text(id)).replace("{key}", "k");
+        let path = path
+            .replace("{code}", text(&tenant.approval["code"]))
+            .replace("{event}", text(&tenant.approval["event"]));
+        let path = path.replace("/why", &format!("/why?id={}", text(&tenant.running["run"])));
         assert!(!path.contains('{'), "teach this test what goes into {template}");
 
         let body = operation.get("requestBody").map(|_| match (method, template) {
@@ -119,6 +135,8 @@ impl Call {
             ("put", "/v1/platforms/{name}") => {
                 json!({"callback": "https://callback.invalid/", "visibility": "public", "agents": ["claude"]})
             }
+            ("put", "/v1/rules") => json!({"rules": []}),
+            ("post", "/v1/ledger/replay" | "/v1/ledger/replay/{event}") => json!({}),
             ("patch", "/v1/settings") => json!({"hop_limit": 1}),
             ("post", _) if template.ends_with("/rotate") => json!({"overlap_secs": 0}),
             ("post", "/provider/v1/instances") => json!({"name": "newcomer"}),
@@ -189,11 +207,12 @@ async fn no_operation_shows_or_changes_anything_of_another_instance() {
             // At home, the victim's names and ids mean nothing. A `PUT` makes something new.
             let at_home = call.send(neighbour.stage.hub.anonymous(), neighbour.credentials()).await;
             victim.assert_absent_from(&at_home, &operation);
-            if template.contains("{name}") || template.contains("{id}") {
+            if ["{name}", "{id}", "{code}", "{event}"].iter().any(|it| template.contains(it)) {
                 let expected = match (method.as_str(), template.as_str()) {
                     // Its body names the victim's platform.
                     ("put", "/v1/schedules/{name}") => 422,
                     ("put", _) => 201,
+                    ("post", "/v1/ledger/replay/{event}") => 409,
                     _ => 404,
                 };
                 assert_eq!(at_home.status, expected, "{operation}");

@@ -10,4 +10,5 @@ pub mod model;
 mod relay;
 mod sandbox;
 mod threads;
+mod triggers;
 mod workspace;

@@ -153,6 +153,14 @@ impl Hub {
         }
     }
 
+    /// Runs SQL in its database, as somebody with a shell could, and returns the rows.
+    pub async fn sql(&self, statement: &str) -> String {
+        match &self.servers {
+            Servers::Single(single) => single.sql(statement).await,
+            Servers::Cluster(cluster) => cluster.sql(statement).await,
+        }
+    }
+
     pub fn process(&mut self) -> &mut Process {
         let Servers::Single(single) = &mut self.servers else { panic!("a cluster has many processes") };
         single.process()

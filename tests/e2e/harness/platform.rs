@@ -107,6 +107,7 @@ type Script = Arc<dyn Fn(Value) -> BoxFuture<'static, Response> + Send + Sync>;
 struct Inbox {
     secret: String,
     script: Option<Script>,
+    takes_any_body: bool,
     tries: Vec<Received>,
     /// Callbacks that broke the protocol. Any one of them fails the test.
     invalid: Vec<Received>,
@@ -162,6 +163,11 @@ impl Platform {
     {
         let script = move |callback| script(callback).map(IntoResponse::into_response).boxed();
         self.inbox.lock().unwrap().script = Some(Arc::new(script));
+    }
+
+    /// For a webhook with a body of its own.
+    pub fn expect_bodies_without_ids(&self) {
+        self.inbox.lock().unwrap().takes_any_body = true;
     }
 
     pub fn answer_status(&self, status: u16) {
@@ -246,7 +252,7 @@ async fn receive(
     let script = {
         let mut inbox = inbox.lock().unwrap();
         if !received.is_signed_by(&inbox.secret)
-            || body["id"] != received.headers["webhook-id"].to_str().unwrap()
+            || (body["id"] != received.headers["webhook-id"].to_str().unwrap() && !inbox.takes_any_body)
         {
             inbox.invalid.push(received);
             return StatusCode::UNAUTHORIZED.into_response();

@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 use tempfile::TempDir;
 
-use super::database::Database;
+use super::database::{Database, sql};
 use super::environment::Environment;
 use super::http::Client;
 use super::instance::Instance;
@@ -70,6 +70,15 @@ impl Single {
         let normal = getrlimit(Resource::Fsize);
         let limit = if full { Rlimit { current: Some(0), ..normal } } else { normal };
         prlimit(Some(self.process().pid()), Resource::Fsize, limit).unwrap();
+    }
+
+    pub async fn sql(&self, statement: &str) -> String {
+        if let Some(database) = &self.database {
+            return sql(&database.url(), statement).await;
+        }
+        let mut sqlite = isolated("sqlite3", self.home.path());
+        sqlite.args(["-cmd", ".timeout 60000"]).arg(self.data_dir().join("hub.db")).arg(statement);
+        run(&mut sqlite).await.success().trim().to_owned()
     }
 
     pub fn process(&mut self) -> &mut Process {

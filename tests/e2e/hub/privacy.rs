@@ -15,6 +15,7 @@ fn holds(place: &[u8], words: &str) -> bool {
 async fn nothing_private_is_stored_or_logged_in_clear(backend: Backend) {
     let mut stage = Stage::on(Hub::builder(backend).env("AGENTHUB_LOG", "trace").start().await).await;
     stage.show_activities().await;
+    stage.hub.settings(json!({"retain_text_days": 1})).await;
     let words = unique("private-words-");
     let talk = |thread: &str, kind: &str| {
         let context = json!([{"author": {"id": "eve"}, "text": format!("context {words}")}]);
@@ -31,6 +32,13 @@ async fn nothing_private_is_stored_or_logged_in_clear(backend: Backend) {
     stage.tracker.notify(&talk("public-thread-key", "ignored")).await;
     stage.tracker.notify(&with(talk("t", "@claude"), json!({"author": {"id": "eve"}}))).await;
     stage.tracker.send(&with(talk("t", "@claude"), json!({"author": words}))).await.expect(422);
+    let post = json!({"type": "post", "platform": "tracker", "text": "{{ text }}", "key": "{{ title }}", "approval": {}});
+    let rules =
+        json!([{"name": "r", "from": ["*"], "when": format!("text == '{words}'"), "actions": [post]}]);
+    stage.hub.owner().put("/v1/rules", json!({"rules": rules})).await.expect(200);
+    let trigger =
+        json!({"type": "trigger", "kind": "k", "title": words, "text": words, "data": {"a": words}});
+    assert_eq!(stage.tracker.notify(&trigger).await["rules"], json!(["r"]));
     let failed = stage.offer(&talk("failed", "@claude")).await;
     let failure = json!({"outcome": "failed", "error": {"code": "crashed", "message": words}});
     assert!(stage.link.finish(&failed, failure).await);

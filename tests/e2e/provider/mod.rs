@@ -30,7 +30,7 @@ async fn put_plan(cluster: &Cluster, name: &str, limits: Value) {
 }
 
 /// An instance on a plan of its own, which has its name.
-async fn limited(cluster: &Cluster, name: &str, limits: Value) -> Instance {
+pub async fn limited(cluster: &Cluster, name: &str, limits: Value) -> Instance {
     put_plan(cluster, name, limits).await;
     cluster.instance_from(json!({"name": name, "plan": name})).await
 }

@@ -22,11 +22,10 @@ use self::flood::Flood;
 use self::probe::Probe;
 use self::report::{Phases, Report, SlowPlatform};
 use super::report::mib;
-use super::server::{Layout, Server};
+use super::server::{Choice, Server};
 use super::usage;
 use crate::parties::Parties;
 use crate::platform::{self, Receiver};
-use crate::programs::Programs;
 
 const TEXT_BYTES: usize = 200;
 /// Large enough that even the few activities that pass the gateway would show if they were kept.
@@ -35,13 +34,7 @@ const SLOW_TEXT_BYTES: usize = 4 << 10;
 #[derive(Debug, Args)]
 pub struct Options {
     #[command(flatten)]
-    programs: Programs,
-    /// Run the hub on a private Postgres instead of SQLite
-    #[arg(long, conflicts_with = "cluster")]
-    postgres: bool,
-    /// Run a cluster, with every role in processes of its own
-    #[arg(long)]
-    cluster: bool,
+    server: Choice,
     /// Runs that report progress
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=1000))]
     runs: u32,
@@ -66,14 +59,7 @@ pub struct Options {
 }
 
 pub async fn run(options: &Options, parties: &Parties) -> Result<Report> {
-    let Options { cluster, postgres, .. } = *options;
-    let layout = if cluster { Layout::Cluster { direct: false } } else { Layout::Embedded { postgres } };
-    let server = Server::start(&options.programs, layout).await?;
-    let (parties, dismissal) = parties.group();
-    let report = measure(options, &server, &parties).await;
-    drop(dismissal);
-    server.stop().await?;
-    report
+    options.server.serve(parties, async |server, parties| measure(options, server, parties).await).await
 }
 
 async fn measure(options: &Options, server: &Server, parties: &Parties) -> Result<Report> {

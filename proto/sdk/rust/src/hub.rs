@@ -6,7 +6,7 @@ use agenthub_protocol::Discovery;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::owner::Daemon;
 use backon::{ExponentialBuilder, Retryable};
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -41,6 +41,7 @@ impl Hub {
         install_crypto_provider();
         let mut http = reqwest::Client::builder()
             .timeout(TIMEOUT)
+            .read_timeout(TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
         if url.scheme() == "http" {
@@ -83,13 +84,17 @@ impl Hub {
     }
 }
 
-pub(crate) async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
+/// A successful answer, whose body is yet to be read.
+pub(crate) async fn start(request: RequestBuilder) -> Result<Response, Error> {
     let answer = request.send().await?;
-    let status = answer.status();
-    let body = answer.bytes().await?;
-    if !status.is_success() {
-        return Err(Error::from_answer(status, &body));
+    match answer.status() {
+        status if status.is_success() => Ok(answer),
+        status => Err(Error::from_answer(status, &answer.bytes().await?)),
     }
+}
+
+pub(crate) async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
+    let body = start(request).await?.bytes().await?;
     Ok(serde_json::from_slice(if body.is_empty() { b"null" } else { &body })?)
 }
 

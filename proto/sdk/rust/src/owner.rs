@@ -1,17 +1,26 @@
+use std::time::Duration;
+
 use agenthub_protocol::credential::Token;
-use agenthub_protocol::id::{DeliveryId, RunId};
-use agenthub_protocol::ledger::LedgerEntry;
-use agenthub_protocol::name::Name;
+use agenthub_protocol::id::{DeliveryId, EventId, RunId};
+use agenthub_protocol::ledger::{LedgerEntry, Stories, Verification, VerifyQuery, WhyQuery};
+use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{
     Agent, AgentSpec, Daemon, DaemonSpec, Delivery, DeliveryQuery, LedgerQuery, NameQuery, OwnerToken, Page,
     PairingCode, Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch, WatchToken,
 };
+use agenthub_protocol::replay::{Replay, Replayed, Reran, Rerun};
+use agenthub_protocol::rule::{Approval, Rules};
 use agenthub_protocol::schedule::{Schedule, ScheduleSpec};
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
 use http::Method;
 use reqwest::RequestBuilder;
 
-use crate::hub::send;
+use crate::hub::{send, start};
 use crate::{Error, Hub};
+
+/// A hub that stalls is given up on much sooner.
+const LONGEST_EXPORT: Duration = Duration::from_hours(24);
 
 /// The owner API. Calls are not retried: a secret is shown once, so the caller must see a failure.
 #[derive(Debug, Clone)]
@@ -166,5 +175,65 @@ impl Owner {
 
     pub async fn ledger(&self, query: &LedgerQuery) -> Result<Page<LedgerEntry>, Error> {
         send(self.request(Method::GET, &["ledger"]).query(query)).await
+    }
+
+    /// The entries as JSON Lines, piece by piece. A piece can end within a line.
+    pub async fn export_ledger(
+        &self,
+        query: &LedgerQuery,
+    ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
+        let request = self.request(Method::GET, &["ledger", "export"]).query(query).timeout(LONGEST_EXPORT);
+        Ok(start(request).await?.bytes_stream().map_err(Error::from))
+    }
+
+    pub async fn why(&self, query: &WhyQuery) -> Result<Stories, Error> {
+        send(self.request(Method::GET, &["ledger", "why"]).query(query)).await
+    }
+
+    /// The whole chain, stretch by stretch. `expect` is the `head` of an earlier verification.
+    pub async fn verify_ledger(&self, expect: Option<Key>) -> Result<Verification, Error> {
+        let (mut query, mut whole) = (VerifyQuery { cursor: None, expect }, Verification::default());
+        loop {
+            let stretch: Verification =
+                send(self.request(Method::GET, &["ledger", "verify"]).query(&query)).await?;
+            let faults = [whole.faults, stretch.faults].concat();
+            whole = Verification { checked: whole.checked + stretch.checked, faults, ..stretch };
+            match whole.next.as_deref().and_then(|next| next.parse().ok()) {
+                Some(next) => query.cursor = Some(next),
+                None => return Ok(whole),
+            }
+        }
+    }
+
+    pub async fn replay(&self, replay: &Replay) -> Result<Page<Replayed>, Error> {
+        send(self.request(Method::POST, &["ledger", "replay"]).json(replay)).await
+    }
+
+    pub async fn rerun(&self, event: &EventId, rerun: &Rerun) -> Result<Reran, Error> {
+        send(self.request(Method::POST, &["ledger", "replay", event.as_str()]).json(rerun)).await
+    }
+
+    pub async fn rules(&self) -> Result<Rules, Error> {
+        send(self.request(Method::GET, &["rules"])).await
+    }
+
+    pub async fn put_rules(&self, rules: &Rules) -> Result<Rules, Error> {
+        send(self.request(Method::PUT, &["rules"]).json(rules)).await
+    }
+
+    pub async fn approvals(&self, query: &NameQuery) -> Result<Page<Approval>, Error> {
+        send(self.request(Method::GET, &["approvals"]).query(query)).await
+    }
+
+    pub async fn approval(&self, code: &Name) -> Result<Approval, Error> {
+        send(self.request(Method::GET, &["approvals", code.as_str()])).await
+    }
+
+    pub async fn approve(&self, code: &Name) -> Result<(), Error> {
+        send(self.request(Method::POST, &["approvals", code.as_str(), "approve"])).await
+    }
+
+    pub async fn deny(&self, code: &Name) -> Result<(), Error> {
+        send(self.request(Method::POST, &["approvals", code.as_str(), "deny"])).await
     }
 }

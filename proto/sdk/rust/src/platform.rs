@@ -4,6 +4,7 @@ use agenthub_protocol::callback::Callback;
 use agenthub_protocol::event::{Accepted, Event};
 use agenthub_protocol::json;
 use agenthub_protocol::signature::{Secret, signed_headers};
+use agenthub_protocol::trigger::Trigger;
 use http::{HeaderMap, Method};
 
 use crate::hub::send_retrying;
@@ -23,8 +24,17 @@ impl Platform {
 
     /// Sends an event, retrying passing failures under one `webhook-id`.
     pub async fn notify(&self, event: &Event) -> Result<Accepted, Error> {
+        self.send(json::encode(event)).await
+    }
+
+    /// Sends a trigger, likewise.
+    pub async fn trigger(&self, trigger: &Trigger) -> Result<Accepted, Error> {
+        self.send(json::encode(trigger)).await
+    }
+
+    async fn send(&self, body: String) -> Result<Accepted, Error> {
         let id = format!("msg_{}", uuid::Uuid::new_v4().simple());
-        let body = json::encode(event);
+
         send_retrying(|| {
             let headers =
                 signed_headers(std::slice::from_ref(&self.secret), &id, unix_now(), body.as_bytes())?;

@@ -90,12 +90,19 @@ pub struct Paging {
 }
 
 impl Paging {
-    /// Calls `fetch` with a cursor and a page size until there is enough to print.
     pub async fn list<R: Record>(
         self,
         format: Format,
         fetch: impl AsyncFn(Option<Key>, Option<u32>) -> Result<Page<R>, Error>,
     ) -> Result<()> {
+        print_page(&self.fetch(fetch).await?, format)
+    }
+
+    /// Calls `fetch` with a cursor and a page size until there is enough to print.
+    pub async fn fetch<T>(
+        self,
+        fetch: impl AsyncFn(Option<Key>, Option<u32>) -> Result<Page<T>, Error>,
+    ) -> Result<Page<T>> {
         let mut wanted = if self.all { u32::MAX } else { self.limit.unwrap_or(DEFAULT_LIMIT) };
         let mut cursor = self.cursor;
         let mut items = Vec::new();
@@ -105,7 +112,7 @@ impl Paging {
             items.extend(page.items);
             match page.next {
                 Some(next) if wanted > 0 => cursor = Some(next.parse()?),
-                next => return print_page(&Page { items, next }, format),
+                next => return Ok(Page { items, next }),
             }
         }
     }
@@ -121,10 +128,14 @@ fn print_page<R: Record>(page: &Page<R>, format: Format) -> Result<()> {
     }
     let header = R::COLUMNS.iter().map(|label| label.to_uppercase()).collect();
     output::print(output::table([header].into_iter().chain(page.items.iter().map(row))))?;
+    point_to_more(page);
+    Ok(())
+}
+
+pub fn point_to_more<T>(page: &Page<T>) {
     if let Some(next) = &page.next {
         remark(format_args!("There are more. Add `--all`, or go on with `--cursor {next}`."));
     }
-    Ok(())
 }
 
 fn row<R: Record>(record: &R) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! The owner's commands. They use only the SDK, so they manage any hub, local or hosted.
 
 mod agent;
+mod approvals;
 mod connection;
 pub mod daemon;
 mod deliveries;
@@ -8,10 +9,13 @@ mod ledger;
 pub mod listing;
 mod login;
 mod platform;
+mod replay;
+mod rules;
 mod runs;
 mod schedule;
 mod settings;
 mod token;
+mod why;
 
 use std::path::PathBuf;
 
@@ -43,11 +47,17 @@ pub enum Command {
     Agent(Verbs<agent::Verb>),
     /// Manage what agents are asked by the clock
     Schedule(Verbs<schedule::Verb>),
+    /// Show, check or replace the rules that act on triggers
+    Rules(Options<rules::Args>),
+    /// List, approve and deny the actions that rules are waiting to do
+    Approvals(Options<approvals::Args>),
+    /// Tell all that came of a comment or a trigger, and the reason for each step
+    Why(Options<why::Args>),
     /// List, inspect, cancel and retry runs
     Runs(Options<runs::Args>),
     /// List, resend and erase callbacks that have not arrived
     Deliveries(Options<deliveries::Args>),
-    /// Show the hub's decisions and their reasons, newest first
+    /// List, export, verify and replay the hub's decisions
     Ledger(Options<ledger::Args>),
     /// Show or change the instance's settings
     Settings(Options<settings::Args>),
@@ -86,6 +96,9 @@ pub async fn run(command: Command, format: Format) -> Result<()> {
             connected(target, format, args, deliveries::run).await
         }
         Command::Ledger(Options { target, args }) => connected(target, format, args, ledger::run).await,
+        Command::Rules(Options { target, args }) => connected(target, format, args, rules::run).await,
+        Command::Approvals(Options { target, args }) => connected(target, format, args, approvals::run).await,
+        Command::Why(Options { target, args }) => connected(target, format, args, why::run).await,
         Command::Settings(Options { target, args }) => connected(target, format, args, settings::run).await,
         Command::Login(args) => login::login(args, format).await,
         Command::Logout => login::logout(format),

@@ -6,7 +6,7 @@ use agenthub_protocol::action::{ActionType, CustomAction};
 use agenthub_protocol::json;
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{
-    AgentPattern, Approvers, NameQuery, Platform, PlatformSpec, Progress, Visibility,
+    Approvers, NamePattern, NameQuery, Platform, PlatformSpec, Progress, Visibility,
 };
 use anyhow::{Context, Result};
 use strum::VariantNames;
@@ -21,8 +21,10 @@ use crate::output::{Format, remark};
 pub enum Verb {
     /// Connect a platform, and print its secret
     #[command(mut_args(|arg| {
-        let is_required = ["callback", "visibility", "agents"].contains(&arg.get_id().as_str());
-        if is_required { arg.required(true) } else { arg }
+        match arg.get_id().as_str() {
+            "callback" | "visibility" | "agents" => arg.required_unless_present("triggers_only"),
+            _ => arg,
+        }
     }))]
     Add {
         name: Name,
@@ -54,15 +56,18 @@ pub struct Fields {
     /// Where the hub posts its signed callbacks
     #[arg(long, value_name = "URL")]
     callback: Option<Url>,
+    /// It only sends triggers: it gets no callbacks and reaches no agent
+    #[arg(long, conflicts_with_all = ["callback", "actions", "agents", "custom_actions"])]
+    triggers_only: bool,
     /// Whether strangers can comment there, which sets the default access
     #[arg(long, value_parser = one_of::<Visibility>(Visibility::VARIANTS))]
     visibility: Option<Visibility>,
     /// All the agents that it can reach, or '*' for every agent
-    #[arg(long = "agent", visible_alias = "agents", value_name = "NAME,…", value_delimiter = ',')]
-    agents: Option<Vec<AgentPattern>>,
+    #[arg(long = "agent", visible_alias = "agents", value_name = "NAME,…", value_delimiter = ',', num_args = 0..=1)]
+    agents: Option<Vec<NamePattern>>,
     /// All the callbacks that it receives; a new platform gets only replies
     #[arg(long = "action", visible_alias = "actions", value_name = "TYPE,…", value_delimiter = ',')]
-    #[arg(value_parser = one_of::<ActionType>(&["reply", "status", "activity", "attachment", "suggestion", "history"]))]
+    #[arg(value_parser = one_of::<ActionType>(&["reply", "status", "activity", "attachment", "suggestion", "history", "webhook"]))]
     actions: Option<Vec<ActionType>>,
     /// A JSON file with all its own actions, as {"NAME": {"description": …, "schema": …}}
     #[arg(long, value_name = "FILE", value_parser = read_custom_actions)]
@@ -93,9 +98,16 @@ impl Fields {
     fn over(self, old: Option<PlatformSpec>) -> Option<PlatformSpec> {
         let mut spec = match old {
             Some(old) => old,
-            None => PlatformSpec::new(self.callback.clone()?, self.visibility?, []),
+            None => PlatformSpec::new(
+                None,
+                self.visibility.or(self.triggers_only.then_some(Visibility::Public))?,
+                [],
+            ),
         };
-        spec.callback = self.callback.unwrap_or(spec.callback);
+        if self.triggers_only {
+            spec = PlatformSpec { actions: [].into(), ..PlatformSpec::new(None, spec.visibility, []) };
+        }
+        spec.callback = self.callback.or(spec.callback);
         spec.visibility = self.visibility.unwrap_or(spec.visibility);
         spec.agents = self.agents.map_or(spec.agents, FromIterator::from_iter);
         spec.actions = self.actions.map_or(spec.actions, FromIterator::from_iter);
@@ -117,7 +129,7 @@ pub async fn run(verb: Verb, hub: &Connection, format: Format) -> Result<()> {
     let put = async |name: &Name, fields: Fields, old| {
         let spec = fields.over(old).context("a new platform needs `--callback` and `--visibility`")?;
         show(&owner.put_platform(name, &spec).await?, format)?;
-        if spec.visibility == Visibility::Public {
+        if spec.visibility == Visibility::Public && !spec.agents.is_empty() {
             remark(
                 "\nRuns from a public platform are read-only and sandboxed. For those, the daemon needs an API key \
                  for the agent's model, and never uses a subscription login. `agenthub doctor` checks this.",
@@ -166,7 +178,7 @@ impl Record for Platform {
     fn fields(&self) -> Vec<(&'static str, String)> {
         vec![
             ("name", self.name.to_string()),
-            ("callback", self.spec.callback.to_string()),
+            ("callback", joined(&self.spec.callback)),
             ("visibility", self.spec.visibility.to_string()),
             ("agents", joined(&self.spec.agents)),
             ("actions", joined(&self.spec.actions)),

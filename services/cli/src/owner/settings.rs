@@ -43,6 +43,9 @@ struct Changes {
     /// How long a daemon may be away before the thread is told
     #[arg(long, value_name = "DURATION", value_parser = seconds)]
     offline_notice: Option<u32>,
+    /// How long the text of comments and triggers is kept for replays, up to 90
+    #[arg(long, value_name = "DAYS")]
+    retain_text_days: Option<u32>,
 }
 
 pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
@@ -56,6 +59,7 @@ pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
                 thread_wakes_per_hour: changes.thread_wakes_per_hour,
                 run_expiry_secs: changes.run_expiry,
                 offline_notice_secs: changes.offline_notice,
+                retain_text_days: changes.retain_text_days,
             };
             hub.owner.patch_settings(&patch).await?
         }
@@ -67,6 +71,7 @@ pub async fn run(args: Args, hub: &Connection, format: Format) -> Result<()> {
         ("thread-wakes-per-hour", settings.thread_wakes_per_hour.to_string()),
         ("run-expiry", duration(settings.run_expiry_secs)),
         ("offline-notice", duration(settings.offline_notice_secs)),
+        ("retain-text-days", settings.retain_text_days.to_string()),
     ];
     format.print(&settings, output::table(rows.map(|(name, value)| vec![name.to_owned(), value])))
 }

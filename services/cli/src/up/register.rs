@@ -7,7 +7,7 @@ use std::path::Path;
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::name::Name;
-use agenthub_protocol::owner::{AgentPattern, DaemonSpec, DeliveryQuery, PlatformSpec, Rotation, Visibility};
+use agenthub_protocol::owner::{DaemonSpec, DeliveryQuery, NamePattern, PlatformSpec, Rotation, Visibility};
 use agenthub_protocol::problem::Code;
 use agenthub_protocol::signature::Secret;
 use agenthub_sdk::{DaemonSocket, Error, Hub, Owner};
@@ -24,10 +24,10 @@ const DAEMON: &str = "local";
 const AT_ONCE: Rotation = Rotation { overlap_secs: 0 };
 
 pub fn platform_spec(callback: Url, agents: &Agents) -> PlatformSpec {
-    let agents = agents.configs.keys().cloned().map(AgentPattern::One);
+    let agents = agents.configs.keys().cloned().map(NamePattern::One);
     PlatformSpec {
         actions: [ActionType::Reply, ActionType::Status, ActionType::Activity].into(),
-        ..PlatformSpec::new(callback, Visibility::Private, agents)
+        ..PlatformSpec::new(Some(callback), Visibility::Private, agents)
     }
 }
 

@@ -2,14 +2,13 @@
 
 use agenthub_protocol::limits::PAGE_ITEMS;
 use agenthub_protocol::owner::Page;
-use agenthub_protocol::problem::{Code, Problem};
+use agenthub_protocol::problem::Problem;
 use agenthub_protocol::provider::{USAGE_DAYS, Usage, UsageQuery};
 use agenthub_store::provider::{UsageCursor, UsageReport};
 use agenthub_web::Query;
 use axum::body::Body;
 use axum::http::Version;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use axum::response::IntoResponse;
+
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use jiff::tz::Offset;
@@ -21,6 +20,7 @@ use super::instances::account;
 use crate::Reply;
 use crate::owner::show;
 use crate::paging::Paging;
+use crate::paging::export;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(read_usage)).routes(routes!(export_usage))
@@ -50,13 +50,6 @@ async fn read_usage(Provider(api): Provider, Query(query): Query<UsageQuery>) ->
     responses((status = 200, description = "OK", body = String, content_type = "text/csv")),
 )]
 async fn export_usage(Provider(api): Provider, version: Version, Query(query): Query<UsageQuery>) -> Reply {
-    if query.limit.is_some() || query.cursor.is_some() {
-        return Err(Problem::new(Code::MalformedRequest, "an export has no `limit` or `cursor`").into());
-    }
-    if version < Version::HTTP_11 {
-        let why = "an export needs HTTP/1.1, also from a proxy: HTTP/1.0 cannot show that it was cut short";
-        return Err(Problem::new(Code::MalformedRequest, why).into());
-    }
     let (report, now) = (report(&api, &query).await?, now());
     let pages = stream::try_unfold((api, report), move |(api, report)| async move {
         let rows = api.store.usage(report, now, PAGE_ITEMS as usize).await.map_err(refused)?;
@@ -64,7 +57,7 @@ async fn export_usage(Provider(api): Provider, version: Version, Query(query): Q
         Ok::<_, Problem>(rows.last().map(|&(_, start)| (lines, (api, UsageReport { start, ..report }))))
     });
     let body = Body::from_stream(stream::iter([Ok(Usage::CSV_HEADER.to_owned())]).chain(pages));
-    Ok(([(CONTENT_TYPE, "text/csv; charset=utf-8"), (CACHE_CONTROL, "no-store")], body).into_response())
+    export(version, query.limit.is_some() || query.cursor.is_some(), "text/csv; charset=utf-8", body)
 }
 
 async fn report(api: &Api, query: &UsageQuery) -> Result<UsageReport, Problem> {

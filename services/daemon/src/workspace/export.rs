@@ -65,7 +65,7 @@ impl Workspace<'_> {
         Ok(true)
     }
 
-    fn export_nothing(&self) -> Result<bool, Error> {
+    pub(super) fn export_nothing(&self) -> Result<bool, Error> {
         self.discard_files()?;
         fs::create_dir(&self.session.worktree)?;
         Ok(false)

@@ -41,7 +41,7 @@ use std::path::{Path, PathBuf};
 
 use agenthub_protocol::Access;
 use agenthub_protocol::callback::Evidence;
-use agenthub_protocol::frame::Assignment;
+use agenthub_protocol::frame::{Assignment, Cause};
 use tracing::{info, warn};
 
 pub use self::cleanup::{Cleanup, erase};
@@ -117,7 +117,12 @@ impl<'a> Workspace<'a> {
     ) -> Result<Checkout, Halt> {
         let root = &self.session.worktree;
         if self.session.access != Access::Write {
-            let has_files = control.unless_stopped(self.export(config)).await??;
+            // Each router run has a session of its own, and needs no files to choose a route.
+            let has_files = if matches!(assignment.cause, Some(Cause::Router { .. })) {
+                self.export_nothing()?
+            } else {
+                control.unless_stopped(self.export(config)).await??
+            };
             return Ok(Checkout {
                 dir: root.clone(),
                 content: if has_files { Content::Export } else { Content::Nothing },

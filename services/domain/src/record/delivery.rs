@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use agenthub_protocol::action::ActionType;
-use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::Place;
@@ -12,6 +12,9 @@ pub struct Delivery {
     pub id: DeliveryId,
     pub place: Place,
     pub run: Option<RunId>,
+    /// Absent for the run of a comment, through which the ledger finds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub correlation: Option<EventId>,
     pub kind: ActionType,
     pub text_bytes: usize,
     pub created_at: Millis,

@@ -1,10 +1,12 @@
 //! The state of an instance, row by row.
 //!
 //! These types are stored as JSON, so their serde form is the stored format: give a new field a
-//! default, and rename or retype one only with a migration. Only [`Input`], [`Schedule`] and the
-//! callback of a [`Delivery`] hold text, and the store encrypts those.
+//! default, and rename or retype one only with a migration. Only [`Input`], [`Schedule`], [`Kept`],
+//! [`Pending`] and the callback of a [`Delivery`] hold text, and the store encrypts those.
 
+mod approval;
 mod delivery;
+mod kept;
 mod link;
 mod receipt;
 mod run;
@@ -12,7 +14,9 @@ mod schedule;
 mod session;
 mod thread;
 
+pub use self::approval::*;
 pub use self::delivery::*;
+pub use self::kept::*;
 pub use self::link::*;
 pub use self::receipt::*;
 pub use self::run::*;

@@ -8,7 +8,8 @@ use agenthub_protocol::id::{DeliveryId, EventId, SessionId};
 use agenthub_protocol::name::{Key, Name};
 use serde::{Deserialize, Serialize};
 
-use super::ThreadKey;
+use super::{Chain, ThreadKey};
+use crate::budget::WakeBudget;
 use crate::catalog::PlatformId;
 use crate::keys::TextHash;
 use crate::time::Millis;
@@ -31,8 +32,30 @@ impl ReceiptKey {
         Self { platform, key: format!("webhook {id}") }
     }
 
-    pub fn chain(platform: PlatformId, correlation: &EventId) -> Self {
-        Self { platform, key: format!("chain {correlation}") }
+    pub fn chain(correlation: &EventId) -> Self {
+        Self::of_instance("chain", correlation)
+    }
+
+    pub fn action(key: &str) -> Self {
+        Self::of_instance("action", key)
+    }
+
+    pub fn rule(name: &Name) -> Self {
+        Self::of_instance("rule", name)
+    }
+
+    /// A callback that a rule sent.
+    pub fn sent(delivery: &DeliveryId) -> Self {
+        Self::of_instance("sent", delivery)
+    }
+
+    /// A text that a rule posted, in whichever thread.
+    pub fn posted(platform: PlatformId, text: &TextHash) -> Self {
+        Self { platform, key: format!("posted {}", text.0) }
+    }
+
+    fn of_instance(kind: &str, id: impl fmt::Display) -> Self {
+        Self { platform: PlatformId::NONE, key: format!("{kind} {id}") }
     }
 
     pub fn read_by(thread: &ThreadKey, session: &SessionId) -> Self {
@@ -65,6 +88,12 @@ pub enum Seen {
     Chain(Spent),
     Comments(Read),
     Suggestion(Suggested),
+    /// A rule's action that is done, or under way.
+    Done,
+    /// How often a rule has acted lately.
+    Matches(WakeBudget),
+    /// The chain that a trigger goes on with, if it comes of this.
+    Cause(Chain),
 }
 
 /// What has followed from one comment with no further word from a person.

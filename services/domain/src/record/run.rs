@@ -76,6 +76,9 @@ pub struct Run {
     pub links: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub handed_to: Vec<Name>,
+    /// For a router: its route's actions are done even where their keys are used up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeats_actions: bool,
     pub told_offline: bool,
     pub reason: Option<String>,
     pub evidence: Option<Evidence>,
@@ -90,7 +93,7 @@ pub struct Run {
     pub trace: Option<Arc<str>>,
 }
 
-/// Where a run stands among those that follow from one comment.
+/// Where a run stands among those that follow from one comment or trigger.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Chain {
     pub correlation: EventId,
@@ -203,6 +206,21 @@ impl Run {
     /// A command for the daemon, which waits for neither its session nor a slot.
     pub fn is_aside(&self) -> bool {
         matches!(self.cause, Some(Cause::Command { .. }))
+    }
+
+    /// It only chooses a rule's route, and has no voice in any thread.
+    pub fn is_router(&self) -> bool {
+        matches!(self.cause, Some(Cause::Router { .. }))
+    }
+
+    /// Whether its thread lists it, which puts it within reach of commands.
+    pub fn is_listed(&self) -> bool {
+        !self.is_aside() && !self.is_router()
+    }
+
+    /// Its chain, unless a person's comment started it. Then the ledger finds it by that comment's entry.
+    pub fn chained(&self) -> Option<&Chain> {
+        (self.chain.hop > 0 || self.cause.is_some()).then_some(&self.chain)
     }
 
     pub fn is_command(&self) -> bool {

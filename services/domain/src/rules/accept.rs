@@ -1,5 +1,7 @@
 //! An event arrives: dedupe it, recognise an echo, and pass it to the rule for its type.
 
+use std::sync::Arc;
+
 use agenthub_protocol::event::{Accepted, EventType, Wake};
 use agenthub_protocol::id::EventId;
 use agenthub_protocol::ledger::Decision;
@@ -9,7 +11,7 @@ use super::Pass;
 use crate::addressed::Addressed;
 use crate::catalog::Platform;
 use crate::command::Notification;
-use crate::record::{Receipt, ReceiptKey, Seen, ThreadKey};
+use crate::record::{ReceiptKey, Seen, ThreadKey};
 
 /// An event that is being decided.
 pub(super) struct Incoming<'a> {
@@ -47,28 +49,41 @@ impl Incoming<'_> {
 }
 
 impl Pass<'_> {
-    pub(super) fn accept(&mut self, event: &Notification) -> Result<Accepted, Problem> {
-        let catalog = self.catalog.clone();
-        let (platform, _) = catalog
-            .platform_by_key(&event.key_id, self.now)
+    /// The platform of an event's key, if the instance takes events.
+    pub(super) fn signer(&self, key_id: &str) -> Result<Arc<Platform>, Problem> {
+        let (platform, _) = self
+            .catalog
+            .platform_by_key(key_id, self.now)
             .ok_or_else(|| Problem::unauthorized("platform secret"))?;
-        self.standing.check_active()?;
+        self.standing.check_active().map(|()| platform.clone())
+    }
+
+    /// Takes an event, unless its receipt is there: then it gets the first answer again.
+    pub(super) fn once(
+        &mut self,
+        receipt: ReceiptKey,
+        take: impl FnOnce(&mut Self) -> Result<Accepted, Problem>,
+    ) -> Result<Accepted, Problem> {
+        if let Some(Seen::Event(first)) = self.seen(&receipt) {
+            return Ok(Accepted { duplicate: true, ..first.clone() });
+        }
+        let accepted = take(self)?;
+        self.out.tally.on_day_of(self.now).events += 1;
+        self.note(receipt, Seen::Event(accepted.clone()));
+        Ok(accepted)
+    }
+
+    pub(super) fn accept(&mut self, event: &Notification) -> Result<Accepted, Problem> {
+        let platform = &*self.signer(&event.key_id)?;
         let incoming = Incoming { id: EventId::from_suffix(self.new_id()), platform, event };
-        let receipt = incoming.receipt();
-        let mut accepted = match self.rows.receipts.get(&receipt) {
-            Some(Receipt { of: Seen::Event(first), .. }) => Accepted { duplicate: true, ..first.clone() },
-            _ => {
-                let wakes = match event.kind {
-                    EventType::Comment => self.take_comment(&incoming)?,
-                    EventType::CommentEdited | EventType::CommentDeleted => self.amend_comment(&incoming)?,
-                    EventType::Verdict => self.take_verdict(&incoming)?,
-                };
-                self.out.tally.on_day_of(self.now).events += 1;
-                let accepted = Accepted { event: incoming.id, duplicate: false, wakes };
-                self.rows.receipts.put(receipt, Receipt { at: self.now, of: Seen::Event(accepted.clone()) });
-                accepted
-            }
-        };
+        let mut accepted = self.once(incoming.receipt(), |pass| {
+            let wakes = match event.kind {
+                EventType::Comment => pass.take_comment(&incoming)?,
+                EventType::CommentEdited | EventType::CommentDeleted => pass.amend_comment(&incoming)?,
+                EventType::Verdict => pass.take_verdict(&incoming)?,
+            };
+            Ok(Accepted { event: incoming.id.clone(), duplicate: false, wakes, rules: Vec::new() })
+        })?;
         // After the receipt, which is stored in clear.
         for wake in &mut accepted.wakes {
             wake.watch = self.watch_token(platform, wake.run.as_ref());
@@ -85,6 +100,9 @@ impl Pass<'_> {
         self.check_room_to_wake(incoming, &woken)?;
 
         self.take_echo(echo);
+        if !is_echo {
+            self.retain_comment(incoming);
+        }
         // Commands come first, so that `/new` or `/model` holds for a request in the same comment.
         let mut wakes: Vec<_> =
             commanded.into_iter().map(|(agent, it)| self.obey(incoming, agent, it)).collect();

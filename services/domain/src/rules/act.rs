@@ -13,7 +13,7 @@ use super::outbox::Origin;
 use super::{Pass, about_run};
 use crate::keys::TextHash;
 use crate::mention::Mentions;
-use crate::record::{Place, Receipt, ReceiptKey, Run, Seen, SentReply};
+use crate::record::{Place, ReceiptKey, Run, Seen, SentReply};
 use crate::schema;
 
 /// Stops an agent in a loop from filling a thread, and the disk.
@@ -32,6 +32,15 @@ impl Pass<'_> {
         self.standing.check_active().map(|()| run)
     }
 
+    /// The token's run, if it has a thread to act in.
+    pub(super) fn acting_run(&self, token: &Token) -> Result<Run, Problem> {
+        let run = self.run_of(token)?;
+        if run.is_router() {
+            return Err(Problem::new(Code::Forbidden, "a router only answers with the name of a route"));
+        }
+        Ok(run.clone())
+    }
+
     pub(super) fn act(
         &mut self,
         token: &Token,
@@ -39,7 +48,7 @@ impl Pass<'_> {
         mentions: &Mentions,
         key: Option<&Key>,
     ) -> Result<ActionAccepted, Problem> {
-        let mut run = self.run_of(token)?.clone();
+        let mut run = self.acting_run(token)?;
         let receipt = key.map(|key| ReceiptKey::in_thread(&run.place.thread_key(), &run.id, key));
         // An attempt that starts over must not do again what an earlier one did. Replies have their own record.
         let has_effect = !matches!(
@@ -56,9 +65,7 @@ impl Pass<'_> {
             .clone()
             .into_iter()
             .chain((attempt.saturating_sub(REMEMBERED_ATTEMPTS).max(1)..attempt).filter_map(done_in));
-        if let Some(Receipt { of: Seen::Action(first), .. }) =
-            keys.filter_map(|key| self.rows.receipts.get(&key)).last()
-        {
+        if let Some(Seen::Action(first)) = keys.filter_map(|key| self.seen(&key)).last() {
             return Ok(ActionAccepted { duplicate: true, ..first.clone() });
         }
 
@@ -124,7 +131,7 @@ impl Pass<'_> {
         accepted.delivery = decision.delivery.clone();
         self.record("run.action", Decision { reason: Some(kind.to_owned()), ..decision });
         for receipt in receipt.into_iter().chain(done_in(attempt)) {
-            self.rows.receipts.put(receipt, Receipt { at: self.now, of: Seen::Action(accepted.clone()) });
+            self.note(receipt, Seen::Action(accepted.clone()));
         }
         self.save_run(run);
         Ok(accepted)
@@ -153,17 +160,26 @@ impl Pass<'_> {
 
     pub(super) fn count_action(&self, run: &mut Run, bytes: usize) -> Result<(), Problem> {
         self.check_room(0, bytes)?;
-        let undelivered =
-            self.rows.threads.get(&run.place.thread_key()).map_or(0, |thread| thread.outbox.len());
-        let refusal = if run.actions >= MAX_ACTIONS_PER_RUN {
-            format!("a run may take {MAX_ACTIONS_PER_RUN} actions")
-        } else if undelivered >= MAX_UNDELIVERED_PER_THREAD {
-            format!("this thread has {MAX_UNDELIVERED_PER_THREAD} callbacks that the platform has not taken")
-        } else {
-            run.actions += 1;
-            return Ok(());
-        };
-        Err(Problem::new(Code::RateLimited, refusal))
+        if run.actions >= MAX_ACTIONS_PER_RUN {
+            return Err(Problem::new(
+                Code::RateLimited,
+                format_args!("a run may take {MAX_ACTIONS_PER_RUN} actions"),
+            ));
+        }
+        self.check_outbox(&run.place)?;
+        run.actions += 1;
+        Ok(())
+    }
+
+    pub(super) fn check_outbox(&self, place: &Place) -> Result<(), Problem> {
+        let undelivered = self.rows.threads.get(&place.thread_key()).map_or(0, |thread| thread.outbox.len());
+        if undelivered >= MAX_UNDELIVERED_PER_THREAD {
+            let why = format!(
+                "a thread has {MAX_UNDELIVERED_PER_THREAD} callbacks that its platform has not taken"
+            );
+            return Err(Problem::new(Code::RateLimited, why));
+        }
+        Ok(())
     }
 
     /// Posts the agent's own words, and says what to record of it.

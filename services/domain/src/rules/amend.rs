@@ -12,7 +12,7 @@ use super::accept::Incoming;
 use super::notice::Notice;
 use super::start::MAX_RUN_BYTES;
 use super::{Pass, about_run};
-use crate::record::{Input, Receipt, ReceiptKey, Run, Seen};
+use crate::record::{Input, ReceiptKey, Run, Seen};
 
 /// Of a thread's open runs, the latest. All are read inside a commit.
 const SEARCHED_RUNS: usize = 16;
@@ -23,17 +23,21 @@ impl Pass<'_> {
         let id =
             incoming.event.input.message.id.as_ref().ok_or_else(|| Problem::invalid("id", "is missing"))?;
         let key = ReceiptKey::in_thread(&incoming.thread(), EventType::Comment, id);
-        if is_deletion && self.rows.receipts.get(&key).is_none() {
+        if is_deletion && self.seen(&key).is_none() {
             // The deletion overtook the comment, which will now count as a duplicate and wake nobody.
-            let nothing = Accepted { event: incoming.id.clone(), duplicate: false, wakes: Vec::new() };
-            self.rows.receipts.put(key.clone(), Receipt { at: self.now, of: Seen::Event(nothing) });
+            let nothing = Accepted {
+                event: incoming.id.clone(),
+                duplicate: false,
+                wakes: Vec::new(),
+                rules: Vec::new(),
+            };
+            self.note(key.clone(), Seen::Event(nothing));
         }
-        let mut holders: BTreeSet<_> = match self.rows.receipts.get(&key) {
-            Some(Receipt { of: Seen::Event(first), .. }) => {
-                first.wakes.iter().filter_map(|it| it.run.clone()).collect()
-            }
-            _ => BTreeSet::new(),
-        };
+        let mut holders = BTreeSet::new();
+        if let Some(Seen::Event(first)) = self.seen(&key).cloned() {
+            holders.extend(first.wakes.into_iter().filter_map(|it| it.run));
+            self.amend_retained(&first.event, incoming);
+        }
         // Other runs may have it as material, and one that has ended may be retried.
         if let Some(thread) = self.rows.threads.get(&incoming.thread()).filter(|_| is_deletion) {
             holders.extend(thread.open.iter().rev().take(SEARCHED_RUNS).chain(&thread.ended).cloned());

@@ -1,6 +1,7 @@
 //! A run as its daemon sees it.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::credential::Token;
@@ -11,6 +12,7 @@ use agenthub_protocol::problem::Problem;
 use strum::VariantNames;
 
 use super::Pass;
+use crate::catalog::Platform;
 use crate::effect::Push;
 use crate::record::{History, Run, Socket};
 
@@ -31,10 +33,15 @@ impl Pass<'_> {
         Ok(assignment)
     }
 
+    /// The platform whose actions the run may use.
+    fn audience(&self, run: &Run) -> Option<&Arc<Platform>> {
+        self.catalog.platform(run.place.platform).filter(|_| !run.is_router())
+    }
+
     fn without_text(&self, run: &Run, token: Token) -> Box<Assignment> {
-        let platform = self.catalog.platform(run.place.platform);
+        let platform = self.audience(run);
         let is_offered = |kind: &ActionType| match (kind, platform) {
-            (ActionType::History | ActionType::Custom, _) | (_, None) => false,
+            (ActionType::History | ActionType::Custom | ActionType::Webhook, _) | (_, None) => false,
             (ActionType::Activity, Some(it)) if it.spec.progress == Progress::Final => it.spec.watch,
             (_, Some(it)) => it.offers(*kind),
         };
@@ -82,7 +89,7 @@ impl Pass<'_> {
         assignment.messages = Some(messages.into_iter().cloned().collect());
         assignment.title = inputs.iter().rev().find_map(|input| input.title.clone());
         assignment.url = inputs.iter().rev().find_map(|input| input.url.clone());
-        let platform = self.catalog.platform(run.place.platform);
+        let platform = self.audience(run);
         assignment.custom_actions = platform.map(|it| it.spec.custom_actions.clone()).unwrap_or_default();
         assignment.handoff_to = self.handoff_targets(run).map(|agent| agent.name.clone()).collect();
         assignment.more = false;

@@ -13,7 +13,7 @@ use super::{Pass, about_run};
 use crate::catalog::{Daemon, DaemonId};
 use crate::command::Timer;
 use crate::effect::Effect;
-use crate::policy;
+
 use crate::record::{Lease, Link, Place, Queue, Run, Socket, Stage};
 use crate::rows::Front;
 
@@ -85,6 +85,11 @@ impl Pass<'_> {
 
     /// Whether anyone who woke the run still has its access. Those who do not are demoted.
     pub(super) fn recheck_policy(&self, run: &mut Run) -> bool {
+        if let Some(Cause::Router { rule, .. }) = &run.cause {
+            // It speaks on no platform, so no platform's policy applies.
+            let is_wanted = self.router_of(rule).is_some_and(|(_, agent)| agent.id == run.agent_id);
+            return is_wanted && self.orphaned(run).is_none();
+        }
         for waker in &mut run.wakers {
             waker.demoted = self.access_now(&run.place, &waker.author) < run.access;
         }
@@ -92,18 +97,14 @@ impl Pass<'_> {
             Some(Cause::Handoff { from }) => {
                 self.catalog.takers_of(from).iter().any(|it| it.id == run.agent_id)
             }
+            Some(Cause::Trigger { rule, .. }) => self.catalog.rules().named(rule).is_some(),
             _ => true,
         };
         is_wanted && self.orphaned(run).is_none() && run.wakers.iter().any(|waker| !waker.demoted)
     }
 
     pub(super) fn access_now(&self, place: &Place, author: &Author) -> Access {
-        match (self.catalog.platform(place.platform), self.catalog.agents().get(&place.agent)) {
-            (Some(platform), Some(agent)) if policy::reaches(&platform.spec, &agent.name) => {
-                policy::access(&platform.spec, &agent.spec, author)
-            }
-            _ => Access::None,
-        }
+        self.catalog.access(place.platform, &place.agent, author)
     }
 
     /// Whoever makes a command has seen that its session's daemon can be reached.

@@ -64,7 +64,8 @@ impl Pass<'_> {
 
         let text = finish.text.as_deref().filter(|text| !text.trim().is_empty());
         // A daemon's answer to a command is not the agent's word, and may quote anything.
-        let (text, answer) = if run.is_aside() { (None, text) } else { (text, None) };
+        let answer = text.filter(|_| run.is_aside());
+        let (route, text) = (text, text.filter(|_| run.is_listed()));
         let reply = text.and_then(|text| self.final_reply(run, text, evidence));
         if let Some(text) =
             text.filter(|_| reply.is_some() && finish.outcome == Outcome::Completed && !run.is_command())
@@ -98,6 +99,7 @@ impl Pass<'_> {
             ending = Decision { delivery: self.post_ending(run, &notice, evidence), ..about_run(run) };
         }
         self.record(&format!("run.{state}"), ending);
+        self.conclude_routing(run, route);
     }
 
     /// Frees the slot and keeps the run's place in its session. The thread is told once.

@@ -20,7 +20,7 @@ use super::{Pass, about_run};
 use crate::catalog::Agent;
 use crate::mention::Mentions;
 use crate::policy;
-use crate::record::{Chain, Input, Place, Receipt, ReceiptKey, Run, Seen, Spent};
+use crate::record::{Chain, Input, Place, ReceiptKey, Run, Seen, Spent};
 
 /// The request that the first agent was given goes along, if it is no larger than this.
 const REQUEST_BYTES: usize = 256 << 10;
@@ -40,6 +40,7 @@ impl Pass<'_> {
         let takers = self.catalog.takers_of(&run.place.agent).iter();
         takers.filter(move |agent| {
             !run.session_key().is_direct()
+                && !run.is_router()
                 && platform.is_some_and(|it| policy::reaches(&it.spec, &agent.name))
         })
     }
@@ -153,8 +154,8 @@ impl Pass<'_> {
     fn handed_over(&self, from: &Run, text: &str) -> Input {
         let inputs = if from.input_bytes <= REQUEST_BYTES { self.inputs_of(from) } else { Vec::new() };
         let (caused, written) = inputs.split_at(inputs.len().min(from.cause.iter().count()));
-        let is_handoff = matches!(from.cause, Some(Cause::Handoff { .. }));
-        let handed_on = caused.iter().filter(|_| is_handoff).flat_map(|input| &input.context);
+        let has_material = matches!(from.cause, Some(Cause::Handoff { .. } | Cause::Trigger { .. }));
+        let handed_on = caused.iter().filter(|_| has_material).flat_map(|input| &input.context);
         let written = handed_on.chain(written.iter().map(|input| &input.message)).cloned();
         Input {
             context: written.collect::<Vec<Comment>>(),
@@ -164,33 +165,42 @@ impl Pass<'_> {
         }
     }
 
-    /// Takes one more step in a chain, within its depth and its total. The thread is told of the first refusal.
+    /// Takes one more step in a chain. The thread is told of the first refusal.
     pub(super) fn next_hop(&mut self, chain: &Chain, origin: Origin) -> Result<Chain, &'static str> {
-        let (mut spent, settings) = (self.spent(origin.place, chain), self.catalog.settings());
-        let next = if chain.hop >= settings.hop_limit {
-            Err("hop_limit")
-        } else if spent.handoffs >= settings.handoff_limit {
-            Err("handoff_limit")
-        } else {
-            spent.handoffs += 1;
-            Ok(Chain { hop: chain.hop + 1, ..chain.clone() })
-        };
-        if next.is_err() && !std::mem::replace(&mut spent.told, true) {
+        let next = self.take_hop(chain);
+        if next.is_err() && !self.spent(chain).told {
             self.post_notice(origin, &Notice::HopLimit, None);
+            self.save_spent(chain, Spent { told: true, ..self.spent(chain) });
         }
-        self.save_spent(origin.place, chain, spent);
         next
     }
 
-    pub(super) fn spent(&self, place: &Place, chain: &Chain) -> Spent {
-        match self.rows.receipts.get(&ReceiptKey::chain(place.platform, &chain.correlation)) {
-            Some(Receipt { of: Seen::Chain(spent), .. }) => spent.clone(),
+    /// The chain one step on, if that is within its depth and its total.
+    pub(super) fn hop_after(&self, chain: &Chain) -> Result<Chain, &'static str> {
+        let settings = self.catalog.settings();
+        if chain.hop >= settings.hop_limit {
+            Err("hop_limit")
+        } else if self.spent(chain).handoffs >= settings.handoff_limit {
+            Err("handoff_limit")
+        } else {
+            Ok(Chain { hop: chain.hop + 1, ..chain.clone() })
+        }
+    }
+
+    pub(super) fn take_hop(&mut self, chain: &Chain) -> Result<Chain, &'static str> {
+        let (next, spent) = (self.hop_after(chain)?, self.spent(chain));
+        self.save_spent(chain, Spent { handoffs: spent.handoffs + 1, ..spent });
+        Ok(next)
+    }
+
+    pub(super) fn spent(&self, chain: &Chain) -> Spent {
+        match self.seen(&ReceiptKey::chain(&chain.correlation)) {
+            Some(Seen::Chain(spent)) => spent.clone(),
             _ => Spent::default(),
         }
     }
 
-    pub(super) fn save_spent(&mut self, place: &Place, chain: &Chain, spent: Spent) {
-        let key = ReceiptKey::chain(place.platform, &chain.correlation);
-        self.rows.receipts.put(key, Receipt { at: self.now, of: Seen::Chain(spent) });
+    pub(super) fn save_spent(&mut self, chain: &Chain, spent: Spent) {
+        self.note(ReceiptKey::chain(&chain.correlation), Seen::Chain(spent));
     }
 }

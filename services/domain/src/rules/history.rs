@@ -15,7 +15,7 @@ use agenthub_protocol::owner::RunState;
 
 use super::notice::Notice;
 use super::{Pass, about_run};
-use crate::record::{Delivery, History, Read, Receipt, ReceiptKey, Run, Seen};
+use crate::record::{Delivery, History, Read, ReceiptKey, Run, Seen};
 
 /// A little more than a courier waits by default.
 const PATIENCE: Duration = Duration::from_secs(12);
@@ -164,12 +164,12 @@ impl Pass<'_> {
         read.own.extend(run.replies.iter().map(|reply| reply.posted.clone()));
         read.own.drain(..read.own.len().saturating_sub(REMEMBERED_REPLIES));
         let key = ReceiptKey::read_by(&run.place.thread_key(), &run.session);
-        self.rows.receipts.put(key, Receipt { at: self.now, of: Seen::Comments(read) });
+        self.note(key, Seen::Comments(read));
     }
 
     fn read_by(&self, run: &Run) -> Read {
-        match self.rows.receipts.get(&ReceiptKey::read_by(&run.place.thread_key(), &run.session)) {
-            Some(Receipt { of: Seen::Comments(read), .. }) => read.clone(),
+        match self.seen(&ReceiptKey::read_by(&run.place.thread_key(), &run.session)) {
+            Some(Seen::Comments(read)) => read.clone(),
             _ => Read::default(),
         }
     }

@@ -77,13 +77,14 @@ impl Pass<'_> {
         self.push_cancel(run);
         let delivery = self.post_ending(run, notice, None);
         self.record(&format!("run.{state}"), Decision { delivery, ..about_run(run) });
+        self.conclude_routing(run, None);
     }
 
     pub(super) fn end(&mut self, run: &mut Run, state: RunState, reason: Option<String>) {
-        // A retry must not stand in for an approval, and a command is given again instead.
-        let cannot_be_retried = run.awaits_approval() || run.is_aside();
+        // A retry must not stand in for an approval. A command is given again instead, and a trigger replayed.
+        let cannot_be_retried = run.awaits_approval() || !run.is_listed();
         self.withdraw_questions(run);
-        if !run.is_aside() {
+        if run.is_listed() {
             self.rows.threads.get_or_put(&run.place.thread_key(), Thread::default).run_ended(&run.id);
         }
         run.state = state;
@@ -132,6 +133,10 @@ impl Pass<'_> {
     }
 
     fn leave_session(&mut self, run: &Run) {
+        if run.is_router() {
+            // The session was for this run alone.
+            return self.rows.sessions.delete(run.session_key());
+        }
         let Some(session) = self.rows.sessions.get_mut(&run.session_key()) else { return };
         let was_first = session.runs.first() == Some(&run.id);
         session.runs.retain(|id| *id != run.id);

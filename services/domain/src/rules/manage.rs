@@ -35,6 +35,9 @@ impl Pass<'_> {
                 .delete_schedule(name, "owner")
                 .map(|()| Answer::Done)
                 .ok_or_else(|| Problem::not_found("schedule", name)),
+            Change::PutRules(book) => self.put_rules(book),
+            Change::GiveVerdict { code, approved } => self.owners_verdict(code, *approved),
+            Change::Rerun { id, event, again } => self.rerun(id, event, *again),
             Change::WatchRun(id) => {
                 self.rows.runs.get(id).ok_or_else(|| Problem::not_found("run", id))?;
                 Ok(Answer::WatchToken(WatchToken { token: self.keys.watch_token(id) }))

@@ -7,13 +7,16 @@
 mod accept;
 mod act;
 mod amend;
+mod approvals;
 mod assignment;
 mod commands;
 mod connect;
+mod deeds;
 mod dispatch;
 mod finish;
 mod handoff;
 mod history;
+mod keeping;
 mod lifecycle;
 mod manage;
 mod notice;
@@ -21,18 +24,22 @@ mod outbox;
 mod progress;
 mod questions;
 mod reports;
+mod rerun;
 mod review;
+mod router;
 mod schedules;
 mod setup;
 mod standing;
 mod start;
 mod suggestions;
+mod triggers;
 mod wake;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use agenthub_protocol::event::Accepted;
 use agenthub_protocol::id::{DeliveryId, RunId};
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::problem::Problem;
@@ -45,7 +52,7 @@ use crate::command::{Answer, Command, Timer};
 use crate::effect::{Effect, Push};
 use crate::keys::Keys;
 use crate::ledger::Head;
-use crate::record::{Place, Queue, Run, Socket};
+use crate::record::{Place, Queue, Receipt, ReceiptKey, Run, Seen, Socket};
 use crate::rows::Rows;
 use crate::tenancy::{Standing, Tally};
 use crate::time::Millis;
@@ -100,6 +107,8 @@ pub enum Nudge {
     Queue(Queue, Millis),
     Deliveries(PlatformId),
     DeadLetters(PlatformId),
+    /// Those that are older than this.
+    KeptEvents(Duration),
 }
 
 /// Applies commands in order. `None` means that `rows` lacked something: load it and call again.
@@ -160,9 +169,10 @@ struct Agenda {
 impl Pass<'_> {
     fn apply(&mut self, command: &Command) -> Result<Answer, Problem> {
         match command {
-            Command::Event(notification) => {
-                let events_per_second = self.standing.plan.events_per_second;
-                return Ok(Answer::Event { accepted: self.accept(notification)?, events_per_second });
+            Command::Event(notification) => return self.accept(notification).map(|it| self.answer_event(it)),
+            Command::Trigger { key_id, webhook_id, routed } => {
+                let accepted = self.accept_trigger(key_id, webhook_id, routed)?;
+                return Ok(accepted.map_or(Answer::Outdated, |it| self.answer_event(it)));
             }
             Command::Act { token, action, mentions, idempotency_key } => {
                 return self.act(token, action, mentions, idempotency_key.as_ref()).map(Answer::Action);
@@ -179,6 +189,8 @@ impl Pass<'_> {
                 self.delivery_report(delivery, *lease, result);
             }
             Command::Timer(Timer::Fire(schedule)) => _ = self.fire(schedule),
+            Command::Timer(Timer::CloseApproval(code)) => self.close_approval(code),
+            Command::Timer(Timer::ReviewKept(event)) => self.review_kept(event),
             Command::Timer(Timer::ApplyState) => self.apply_state(),
             Command::Timer(Timer::ReviewRun(run)) => self.review(run),
             Command::Timer(Timer::FillSlots(daemon)) => self.agenda.daemons.extend([*daemon]),
@@ -188,6 +200,18 @@ impl Pass<'_> {
             Command::Timer(Timer::EraseDeadLetter(delivery)) => self.erase_dead_letter(delivery),
         }
         Ok(Answer::Done)
+    }
+
+    fn answer_event(&self, accepted: Accepted) -> Answer {
+        Answer::Event { accepted, events_per_second: self.standing.plan.events_per_second }
+    }
+
+    fn note(&mut self, key: ReceiptKey, of: Seen) {
+        self.rows.receipts.put(key, Receipt { at: self.now, of });
+    }
+
+    fn seen(&self, key: &ReceiptKey) -> Option<&Seen> {
+        self.rows.receipts.get(key).map(|receipt| &receipt.of)
     }
 
     /// Ids sort by age, which makes queues first in, first out and inserts into appends.
@@ -222,13 +246,12 @@ fn about_place(place: &Place) -> Decision {
 }
 
 fn about_run(run: &Run) -> Decision {
-    let is_chained = run.chain.hop > 0 || run.cause.is_some();
     Decision {
         run: Some(run.id.clone()),
         attempt: run.lease.as_ref().map(|lease| lease.attempt),
         reason: run.reason.clone(),
-        correlation: is_chained.then(|| run.chain.correlation.clone()),
-        hop: is_chained.then_some(run.chain.hop),
+        correlation: run.chained().map(|chain| chain.correlation.clone()),
+        hop: run.chained().map(|chain| chain.hop),
         ..about_place(&run.place)
     }
 }

@@ -1,10 +1,16 @@
 //! The hub's own words in a thread. They name an agent with `@` only in code, so that no platform pings one.
 
+use std::fmt::Display;
+
 use agenthub_protocol::action::is_link;
 use agenthub_protocol::callback::Evidence;
+use agenthub_protocol::limits;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::question::Question;
 use serde_json::Value;
+
+/// The `notice` of what a rule posts.
+pub(super) const RULE: &str = "rule";
 
 pub(super) enum Notice<'a> {
     Offline,
@@ -30,6 +36,8 @@ pub(super) enum Notice<'a> {
     HopLimit,
     Reminder { name: &'a Name, in_secs: u32 },
     ScheduleEnded(&'a Name),
+    RuleAsks { rule: &'a Name, deed: &'a str, code: &'a str, secs: u32 },
+    RuleClosed { code: &'a str, how: &'a str },
 }
 
 impl Notice<'_> {
@@ -48,7 +56,8 @@ impl Notice<'_> {
             Self::Evidence => "evidence",
             Self::WakeBudget => "wake_budget",
             Self::Parked { .. } => "parked",
-            Self::Approval { .. } => "approval",
+            Self::Approval { .. } | Self::RuleAsks { .. } => "approval",
+            Self::RuleClosed { .. } => RULE,
             Self::Question(_) => "question",
             Self::Command(_) => "command",
             Self::Placeholder => "placeholder",
@@ -90,12 +99,21 @@ impl Notice<'_> {
                     .trim()
                     .to_owned()
             }
-            Self::Approval { question, code } => format!(
-                "{agent} asks for approval to do this:\n\n{}\n\nAn approver can answer `@{agent} /approve {code}` \
-                 or `@{agent} /deny {code}`. With no answer in {}, it is denied.",
-                code_block(&question.text),
-                duration(question.timeout_secs)
-            ),
+            Self::Approval { question, code } => {
+                request(agent, &code_block(&question.text), agent, code, question.timeout_secs)
+            }
+            Self::RuleAsks { rule, deed, code, secs } => {
+                let (shown, rest) = deed.split_at(deed.floor_char_boundary(limits::QUESTION_TEXT));
+                let mut what = code_block(shown);
+                if !rest.is_empty() {
+                    what += &format!(
+                        "\n\n**{} more bytes follow, which are not shown.** The owner sees them with `agenthub approvals show {code}`.",
+                        rest.len()
+                    );
+                }
+                request(format_args!("The rule `{rule}`"), &what, agent, code, *secs)
+            }
+            Self::RuleClosed { code, how } => format!("The request `{code}` {how}."),
             Self::Question(question) => format!(
                 "{}\n\nTo answer, mention `@{agent}`. It waits for {}.",
                 question.text.trim(),
@@ -124,6 +142,14 @@ impl Notice<'_> {
             ),
         }
     }
+}
+
+fn request(asker: impl Display, what: &str, agent: &Name, code: &str, secs: u32) -> String {
+    format!(
+        "{asker} asks for approval to do this:\n\n{what}\n\nAn approver can answer `@{agent} /approve {code}` \
+         or `@{agent} /deny {code}`. With no answer in {}, it is denied.",
+        duration(secs)
+    )
 }
 
 pub(super) fn duration(secs: u32) -> String {

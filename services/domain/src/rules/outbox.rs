@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::callback::{Callback, CallbackBody, Evidence, Post, Reply};
-use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 
 use agenthub_protocol::name::Key;
 
 use super::Pass;
+use super::accept::Incoming;
 use super::notice::{Notice, footer};
 use crate::catalog::{Platform, PlatformId};
-use crate::command::Notification;
+
 use crate::effect::{Effect, Live, Shipment};
 use crate::keys::TextHash;
-use crate::record::{Delivery, DeliveryStage, Place, Receipt, ReceiptKey, Run, Seen, Thread};
+use crate::record::{Delivery, DeliveryStage, Place, ReceiptKey, Run, Seen, Thread};
 
 use crate::rows::Front;
 
@@ -33,6 +34,10 @@ pub(super) struct Origin<'a> {
     pub in_reply_to: Option<&'a Key>,
     pub replaces: Option<&'a DeliveryId>,
     pub trace: Option<&'a Arc<str>>,
+
+    pub correlation: Option<&'a EventId>,
+    /// Whatever it would say is dropped.
+    pub is_silent: bool,
 }
 
 impl<'a> From<&'a Run> for Origin<'a> {
@@ -43,20 +48,31 @@ impl<'a> From<&'a Run> for Origin<'a> {
             in_reply_to: run.in_reply_to.as_ref(),
             replaces: None,
             trace: run.trace.as_ref(),
+            correlation: run.chained().map(|chain| &chain.correlation),
+            is_silent: run.is_router(),
         }
     }
 }
 
 impl<'a> Origin<'a> {
     pub(super) fn of_nothing(place: &'a Place) -> Self {
-        Self { place, run: None, in_reply_to: None, replaces: None, trace: None }
+        Self {
+            place,
+            run: None,
+            in_reply_to: None,
+            replaces: None,
+            trace: None,
+            correlation: None,
+            is_silent: false,
+        }
     }
 
     /// For the hub's answer to a comment that made no run.
-    pub(super) fn answering(place: &'a Place, event: &'a Notification) -> Self {
+    pub(super) fn answering(place: &'a Place, Incoming { id, event, .. }: &'a Incoming) -> Self {
         Self {
             in_reply_to: event.input.message.id.as_ref(),
             trace: event.trace.as_ref(),
+            correlation: Some(id),
             ..Self::of_nothing(place)
         }
     }
@@ -128,7 +144,7 @@ impl Pass<'_> {
             CallbackBody::Reply(Reply { in_reply_to, text, notice, evidence: evidence.cloned() }),
         )?;
         let expected = self.expected_echoes(&echo) + 1;
-        self.rows.receipts.put(echo, Receipt { at: self.now, of: Seen::Replies(expected) });
+        self.note(echo, Seen::Replies(expected));
         Some((id, hash))
     }
 
@@ -137,13 +153,13 @@ impl Pass<'_> {
         match self.expected_echoes(&key) {
             0 => {}
             1 => self.rows.receipts.delete(key),
-            more => self.rows.receipts.put(key, Receipt { at: self.now, of: Seen::Replies(more - 1) }),
+            more => self.note(key, Seen::Replies(more - 1)),
         }
     }
 
     pub(super) fn expected_echoes(&self, key: &ReceiptKey) -> u32 {
-        match self.rows.receipts.get(key) {
-            Some(Receipt { of: Seen::Replies(expected), .. }) => *expected,
+        match self.seen(key) {
+            Some(Seen::Replies(expected)) => *expected,
             _ => 0,
         }
     }
@@ -151,7 +167,7 @@ impl Pass<'_> {
     /// Queues a callback, unless the platform is gone or did not declare its type.
     pub(super) fn post(&mut self, origin: Origin, body: CallbackBody) -> Option<DeliveryId> {
         let kind = body.action_type();
-        let platform = self.declaring(origin.place, kind)?.clone();
+        let platform = self.declaring(origin.place, kind).filter(|_| !origin.is_silent)?.clone();
         let id = DeliveryId::from_suffix(self.new_id());
         let text_bytes = body.content_bytes();
         self.out.tally.text_bytes += text_bytes as i64;
@@ -164,6 +180,7 @@ impl Pass<'_> {
             id: id.clone(),
             place: origin.place.clone(),
             run: origin.run.cloned(),
+            correlation: origin.correlation.cloned(),
             kind,
             text_bytes,
             created_at: self.now,

@@ -81,7 +81,7 @@ impl Pass<'_> {
         text: String,
     ) -> Option<DeliveryId> {
         self.out.effects.push(Effect::Show(run.id.clone(), Live::Activity(kind, text.clone())));
-        let platform = self.declaring(&run.place, ActionType::Activity)?.clone();
+        let platform = self.declaring(&run.place, ActionType::Activity).filter(|_| !run.is_router())?.clone();
         let body = CallbackBody::Activity { kind, text };
         match platform.spec.progress {
             Progress::Final => None,

@@ -28,7 +28,7 @@ impl Pass<'_> {
         key: &Key,
         question: &Question,
     ) -> Result<QuestionStatus, Problem> {
-        let mut run = self.run_of(token)?.clone();
+        let mut run = self.acting_run(token)?;
         let known = run.questions.iter().position(|asked| asked.key.as_ref() == Some(key));
         let index = match known {
             Some(index) => index,

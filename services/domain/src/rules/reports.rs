@@ -111,6 +111,7 @@ pub(super) fn about_delivery(delivery: &Delivery) -> Decision {
         run: delivery.run.clone(),
         delivery: Some(delivery.id.clone()),
         attempt: Some(delivery.lease),
+        correlation: delivery.correlation.clone(),
         ..about_place(&delivery.place)
     }
 }

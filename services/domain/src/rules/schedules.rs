@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agenthub_protocol::event::Author;
 use agenthub_protocol::frame::Cause;
 use agenthub_protocol::id::{EventId, RunId};
 use agenthub_protocol::ledger::Decision;
@@ -25,7 +24,7 @@ use crate::command::Answer;
 use crate::credential::new_code;
 use crate::cron::Cron;
 use crate::record::{Chain, Firing, Input, Place, Run, Schedule, SessionKey, Waker};
-use crate::view;
+use crate::{policy, view};
 
 /// Half is kept for the owner, whom agents and commenters must not be able to crowd out.
 const MAX_PER_INSTANCE: usize = 1000;
@@ -61,8 +60,7 @@ impl Pass<'_> {
         let platform = catalog.platforms().get(&spec.platform).ok_or_else(|| missing("platform"))?;
         let agent = catalog.agents().get(&spec.agent).ok_or_else(|| missing("agent"))?;
         let place = Place::new(platform, agent, &spec.thread);
-        let id = "agenthub:owner".parse().map_err(|_| Problem::unavailable())?;
-        let owner = Author { id, name: Some("owner".to_owned()), role: Some("owner".to_owned()), bot: false };
+        let owner = policy::the_owner();
         let access = self.access_now(&place, &owner).min(spec.max_access.unwrap_or(Access::Write));
         if access == Access::None {
             return Err(Problem::invalid("agent", "the role `owner` may not wake it on this platform"));
@@ -98,7 +96,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn set_reminder(&mut self, run: &Run, in_secs: u32, text: &str) -> Result<Schedule, Problem> {
-        let mut spent = self.spent(&run.place, &run.chain);
+        let mut spent = self.spent(&run.chain);
         if spent.reminders >= MAX_REMINDERS_PER_CHAIN {
             let why = format!(
                 "{MAX_REMINDERS_PER_CHAIN} reminders have followed from one request, which is the limit"
@@ -124,7 +122,7 @@ impl Pass<'_> {
             },
         };
         self.save_schedule(schedule.clone())?;
-        self.save_spent(&run.place, &run.chain, spent);
+        self.save_spent(&run.chain, spent);
         Ok(schedule)
     }
 
@@ -215,7 +213,7 @@ impl Pass<'_> {
         };
         let (author, cause, conversation, chain, ceiling) = match &schedule.firing {
             Firing::Once { session, chain, granted, spent } => {
-                self.save_spent(place, chain, self.spent(place, chain).at_least(spent));
+                self.save_spent(chain, self.spent(chain).at_least(spent));
                 (
                     as_author(&place.agent),
                     Cause::Reminder,
@@ -235,8 +233,7 @@ impl Pass<'_> {
             }
         };
         let input = Input::saying(author, schedule.text.clone());
-        let bytes = input.bytes();
-        self.check_room(1, bytes).map_err(|_| "plan_limit")?;
+        self.check_room(1, input.bytes()).map_err(|_| "plan_limit")?;
         self.spend_wake(Origin::of_nothing(place))?;
 
         let mut run = self.new_run(Start {
@@ -250,11 +247,7 @@ impl Pass<'_> {
             trace: None,
         });
         (run.wakers, run.ceiling) = (wakers.clone(), Some(ceiling).filter(|ceiling| ceiling < access));
-        self.add_inputs(&mut run, [Arc::new(input)], bytes);
-        self.launch(&mut run);
-        let id = run.id.clone();
-        self.save_run(run);
-        Ok(id)
+        Ok(self.begin(run, Arc::new(input)))
     }
 }
 

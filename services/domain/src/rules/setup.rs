@@ -11,10 +11,11 @@ use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::limits;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::owner::{
-    self, AgentPattern, AgentSpec, DaemonSpec, OwnerToken, PairingCode, PlatformSpec, Progress, Rotation,
+    self, AgentSpec, DaemonSpec, NamePattern, OwnerToken, PairingCode, PlatformSpec, Progress, Rotation,
     RunState, SettingsPatch, Visibility,
 };
 use agenthub_protocol::problem::Problem;
+use agenthub_protocol::rule::Rules;
 use agenthub_protocol::signature::Secret;
 use rand::RngExt;
 
@@ -24,6 +25,7 @@ use crate::catalog::{Agent, Daemon, DaemonId, Entry, Platform, PlatformId};
 use crate::command::Answer;
 use crate::credential::{Rotating, TokenHash, new_code, new_token};
 use crate::record::Stage;
+use crate::routing::{Reference, RuleBook};
 use crate::tenancy::check_limit;
 use crate::time::Millis;
 use crate::{schema, view};
@@ -35,13 +37,7 @@ const RESERVED_NAMES: [&str; 4] = ["all", "here", "channel", "everyone"];
 
 impl Pass<'_> {
     pub(super) fn put_platform(&mut self, name: &Name, spec: &PlatformSpec) -> Result<Answer, Problem> {
-        if !matches!(spec.callback.scheme(), "http" | "https") {
-            return Err(Problem::invalid("callback", "must be an http or https URL"));
-        }
-        if spec.callback.as_str().len() > limits::CALLBACK_URL {
-            return Err(Problem::too_large("callback", limits::CALLBACK_URL));
-        }
-        if spec.visibility == Visibility::Public && spec.agents.contains(&AgentPattern::All) {
+        if spec.visibility == Visibility::Public && spec.agents.contains(&NamePattern::All) {
             return Err(Problem::invalid("agents", "a public platform must name its agents"));
         }
         check_callbacks(spec)?;
@@ -50,7 +46,7 @@ impl Pass<'_> {
         let named = spec
             .agents
             .iter()
-            .filter_map(|agent| if let AgentPattern::One(name) = agent { Some(name) } else { None });
+            .filter_map(|agent| if let NamePattern::One(name) = agent { Some(name) } else { None });
         if !self.catalog.platforms().contains_key(name) {
             check_limit(
                 "platforms",
@@ -88,6 +84,7 @@ impl Pass<'_> {
 
     pub(super) fn delete_platform(&mut self, name: &Name) -> Result<Answer, Problem> {
         let platform = named(self.catalog.platforms(), "platform", name)?.clone();
+        self.catalog.rules().check_unused(Reference::Platform(name))?;
         self.nudge(Nudge::Deliveries(platform.id));
         self.nudge(Nudge::DeadLetters(platform.id));
         self.delete_schedules("platform_deleted", |of, _| of == platform.id);
@@ -216,7 +213,8 @@ impl Pass<'_> {
     pub(super) fn delete_agent(&mut self, name: &Name) -> Result<Answer, Problem> {
         let catalog = self.catalog.clone();
         let agent = named(catalog.agents(), "agent", name)?.clone();
-        let pattern = AgentPattern::One(name.clone());
+        catalog.rules().check_unused(Reference::Agent(name))?;
+        let pattern = NamePattern::One(name.clone());
         for platform in
             catalog.platforms().values().filter(|platform| platform.spec.agents.contains(&pattern))
         {
@@ -238,6 +236,12 @@ impl Pass<'_> {
         Ok(self.delete_entry(&Entry::Agent(agent)))
     }
 
+    pub(super) fn put_rules(&mut self, book: &RuleBook) -> Result<Answer, Problem> {
+        book.check_against(&self.catalog)?;
+        self.save_entry("saved", Entry::Rules(Arc::new(book.as_version(self.ledger_seq + 1))));
+        Ok(Answer::Rules(Rules { rules: book.rules().to_vec() }))
+    }
+
     pub(super) fn patch_settings(&mut self, patch: &SettingsPatch) -> Result<Answer, Problem> {
         let mut settings = self.catalog.settings().clone();
         for (field, setting, value, allowed) in [
@@ -257,6 +261,7 @@ impl Pass<'_> {
                 patch.offline_notice_secs,
                 1..=365 * DAY_SECS,
             ),
+            ("retain_text_days", &mut settings.retain_text_days, patch.retain_text_days, 0..=90),
         ] {
             *setting = value.unwrap_or(*setting);
             if !allowed.contains(setting) {
@@ -270,6 +275,9 @@ impl Pass<'_> {
             self.nudge(Nudge::OpenRuns);
         }
         self.save_entry("changed", Entry::Settings(settings.clone()));
+        if patch.retain_text_days.is_some() {
+            self.nudge(Nudge::KeptEvents(self.retention()));
+        }
         Ok(Answer::Settings(settings))
     }
 
@@ -315,6 +323,7 @@ impl Pass<'_> {
         let (noun, about) = match entry {
             Entry::Owner(_) => ("owner", blank),
             Entry::Settings(_) => ("settings", blank),
+            Entry::Rules(_) => ("rules", blank),
             Entry::Platform(platform) => {
                 ("platform", Decision { platform: Some(platform.name.clone()), ..blank })
             }
@@ -326,6 +335,18 @@ impl Pass<'_> {
 }
 
 fn check_callbacks(spec: &PlatformSpec) -> Result<(), Problem> {
+    match &spec.callback {
+        Some(url) if !matches!(url.scheme(), "http" | "https") => {
+            return Err(Problem::invalid("callback", "must be an http or https URL"));
+        }
+        Some(url) if url.as_str().len() > limits::CALLBACK_URL => {
+            return Err(Problem::too_large("callback", limits::CALLBACK_URL));
+        }
+        None if !spec.actions.is_empty() || !spec.custom_actions.is_empty() => {
+            return Err(Problem::invalid("callback", "is required, unless `actions` is empty"));
+        }
+        _ => {}
+    }
     if spec.actions.contains(&ActionType::Custom) {
         return Err(Problem::invalid("actions", "custom actions are declared in `custom_actions`"));
     }

@@ -116,6 +116,7 @@ impl Pass<'_> {
             posts: Vec::new(),
             links: Vec::new(),
             handed_to: Vec::new(),
+            repeats_actions: false,
             told_offline: false,
             reason: None,
             evidence: None,
@@ -129,8 +130,17 @@ impl Pass<'_> {
         run
     }
 
+    /// Launches and saves a new run whose cause says all that there is to say.
+    pub(super) fn begin(&mut self, mut run: Run, input: Arc<Input>) -> RunId {
+        let (id, bytes) = (run.id.clone(), input.bytes());
+        self.add_inputs(&mut run, [input], bytes);
+        self.launch(&mut run);
+        self.save_run(run);
+        id
+    }
+
     pub(super) fn open_in_thread(&mut self, run: &Run) {
-        if !run.is_aside() {
+        if run.is_listed() {
             self.rows.threads.get_or_put(&run.place.thread_key(), Thread::default).run_opened(&run.id);
         }
     }

@@ -11,7 +11,7 @@ use agenthub_protocol::problem::Problem;
 
 use super::Pass;
 use super::accept::Incoming;
-use crate::record::{Receipt, ReceiptKey, Run, Seen, SessionKey, Suggested};
+use crate::record::{ReceiptKey, Run, Seen, SessionKey, Suggested};
 
 impl Pass<'_> {
     pub(super) fn await_verdict(&mut self, run: &Run, suggestion: &DeliveryId) {
@@ -24,7 +24,7 @@ impl Pass<'_> {
             is_decided: false,
         };
         let key = ReceiptKey::suggestion(&run.place.thread_key(), suggestion);
-        self.rows.receipts.put(key, Receipt { at: self.now, of: Seen::Suggestion(suggested) });
+        self.note(key, Seen::Suggestion(suggested));
     }
 
     pub(super) fn take_verdict(&mut self, incoming: &Incoming) -> Result<Vec<Wake>, Problem> {
@@ -32,8 +32,8 @@ impl Pass<'_> {
         let (suggestion, accepted) =
             event.verdict.clone().ok_or_else(|| Problem::invalid("suggestion", "is missing"))?;
         let key = ReceiptKey::suggestion(&incoming.thread(), &suggestion);
-        let found = match self.rows.receipts.get(&key) {
-            Some(Receipt { of: Seen::Suggestion(it), .. }) => {
+        let found = match self.seen(&key) {
+            Some(Seen::Suggestion(it)) => {
                 catalog.agents().get(&it.agent).filter(|agent| agent.id == it.agent_id).zip(Some(it.clone()))
             }
             _ => None,
@@ -60,7 +60,7 @@ impl Pass<'_> {
         let woken = self.deliver(&sender, (input, event.input_bytes), Some(cause), conversation.as_ref());
         if woken.is_ok() {
             let decided = Suggested { is_decided: true, ..suggested };
-            self.rows.receipts.put(key, Receipt { at: self.now, of: Seen::Suggestion(decided) });
+            self.note(key, Seen::Suggestion(decided));
         }
         Ok(vec![self.answer_wake(&sender, woken)])
     }

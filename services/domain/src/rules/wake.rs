@@ -20,10 +20,10 @@ use crate::budget::Spend;
 use crate::catalog::Agent;
 use crate::command::Addressees;
 use crate::policy;
-use crate::record::{Chain, Input, Place, Run, SessionKey, Thread};
+use crate::record::{Chain, Input, Place, Run, SessionKey, Thread, ThreadKey};
 
 /// A bot that speaks after this long a silence is not answering the last run.
-const CHAIN_COOLS_AFTER: Duration = Duration::from_hours(1);
+pub(super) const CHAIN_COOLS_AFTER: Duration = Duration::from_hours(1);
 
 /// The author of an event, before one agent.
 pub(super) struct Sender<'a> {
@@ -36,7 +36,7 @@ pub(super) struct Sender<'a> {
 
 impl Sender<'_> {
     pub(super) fn origin(&self) -> Origin<'_> {
-        Origin::answering(&self.place, self.incoming.event)
+        Origin::answering(&self.place, self.incoming)
     }
 
     pub(super) fn may_approve(&self) -> bool {
@@ -142,7 +142,11 @@ impl Pass<'_> {
         reason: Option<&str>,
     ) -> Wake {
         let (agent, reason) = (sender.agent.name.clone(), reason.map(str::to_owned));
+        let chain =
+            run.as_ref().and_then(|id| self.rows.runs.peek(id)).map(|run| &run.chain).filter(|it| it.hop > 0);
         let about = Decision {
+            correlation: chain.map(|chain| chain.correlation.clone()),
+            hop: chain.map(|chain| chain.hop),
             agent: Some(agent.clone()),
             access: Some(sender.key.access),
             run: run.clone(),
@@ -166,13 +170,17 @@ impl Pass<'_> {
 
     /// A person begins a chain. A bot may be answering an agent, so it continues the thread's latest.
     fn chain_for(&mut self, sender: &Sender) -> Result<Chain, &'static str> {
-        let thread = sender.is_bot().then(|| self.rows.threads.get(&sender.place.thread_key())).flatten();
-        let latest =
-            thread.and_then(|thread| self.rows.runs.get(thread.open.iter().chain(&thread.ended).max()?));
-        match latest.filter(|run| run.ended_at.is_none_or(|at| self.now < at + CHAIN_COOLS_AFTER)) {
-            Some(run) => self.next_hop(&run.chain.clone(), sender.origin()),
+        match sender.is_bot().then(|| self.latest_chain(&sender.place.thread_key())).flatten() {
+            Some(chain) => self.next_hop(&chain, sender.origin()),
             None => Ok(Chain { correlation: sender.incoming.id.clone(), hop: 0 }),
         }
+    }
+
+    /// That of the thread's latest run, unless it ended long ago.
+    pub(super) fn latest_chain(&self, thread: &ThreadKey) -> Option<Chain> {
+        let thread = self.rows.threads.get(thread)?;
+        let run = self.rows.runs.get(thread.open.iter().chain(&thread.ended).max()?)?;
+        run.ended_at.is_none_or(|at| self.now < at + CHAIN_COOLS_AFTER).then(|| run.chain.clone())
     }
 
     fn run_to_join(&self, sender: &Sender, bytes: usize) -> Option<&Run> {

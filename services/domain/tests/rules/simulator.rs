@@ -18,7 +18,7 @@ use agenthub_domain::time::Millis;
 use agenthub_protocol::callback::{Callback, CallbackAnswer};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::frame::{Assignment, Attempt, Hello};
-use agenthub_protocol::id::{DeliveryId, RunId};
+use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::problem::Problem;
@@ -39,11 +39,13 @@ pub struct Database {
     pub deliveries: HashMap<DeliveryId, Delivery>,
     pub callbacks: HashMap<DeliveryId, Arc<Callback>>,
     pub schedules: HashMap<Name, Schedule>,
+    pub kept_events: HashMap<EventId, Kept>,
+    pub approvals: HashMap<Name, Pending>,
 }
 
 macro_rules! each_table {
     ($function:ident, $database:expr, $rows:expr) => {
-        each_table!($function, $database, $rows, threads receipts sessions runs inputs links deliveries callbacks schedules)
+        each_table!($function, $database, $rows, threads receipts sessions runs inputs links deliveries callbacks schedules kept_events approvals)
     };
     ($function:ident, $database:expr, $rows:expr, $($table:ident)*) => {
         $($function(&mut $database.$table, &mut $rows.$table);)*

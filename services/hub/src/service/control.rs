@@ -3,10 +3,12 @@ use std::str::FromStr;
 use agenthub_domain::command::{Change, Command};
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
+use agenthub_domain::routing::RuleBook;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::json::parse;
-use agenthub_protocol::limits::OWNER_BODY;
+use agenthub_protocol::limits::{OWNER_BODY, RULES_BODY};
 use agenthub_protocol::problem::Problem;
+use agenthub_protocol::rule::Rules;
 use agenthub_rpc::control_server::Control;
 use agenthub_rpc::{Answer, ChangeRequest, Nothing, Operation, refusal};
 use tokio::sync::mpsc;
@@ -29,44 +31,60 @@ impl Control for Service {
     }
 
     async fn change(&self, request: Request<ChangeRequest>) -> Reply<Answer> {
-        let request = request.into_inner();
-        let command = read(&request).map_err(refusal)?;
-        self.call(InstanceId(request.instance), command).await.map(Response::new).map_err(refusal)
+        self.take_change(request.into_inner()).await.map(Response::new).map_err(refusal)
     }
 }
 
-fn read(request: &ChangeRequest) -> Result<Command, Problem> {
-    if request.json.len() > OWNER_BODY {
-        return Err(Problem::too_large("body", OWNER_BODY));
+impl Service {
+    async fn take_change(&self, request: ChangeRequest) -> Result<Answer, Problem> {
+        let limit = if request.operation() == Operation::PutRules { RULES_BODY } else { OWNER_BODY };
+        if request.json.len() > limit {
+            return Err(Problem::too_large("body", limit));
+        }
+        let (instance, target) = (InstanceId(request.instance), request.target.as_str());
+        let new_name = || target.parse().map_err(|why| Problem::invalid("name", why));
+        // Every field of a rotation or an agent has a default, so the body may be left out.
+        let body = if request.json.is_empty() { b"{}" } else { &request.json[..] };
+        let token = Token::new(&request.token);
+        let change = match request.operation() {
+            Operation::Pair => {
+                return self.call(instance, Command::Pair { code: TokenHash::of_code(&token) }).await;
+            }
+            Operation::PutPlatform => Change::PutPlatform(new_name()?, parse(body)?),
+            Operation::RotatePlatform => Change::RotatePlatform(existing("platform", target)?, parse(body)?),
+            Operation::DeletePlatform => Change::DeletePlatform(existing("platform", target)?),
+            Operation::PutDaemon => Change::PutDaemon(new_name()?, parse(body)?),
+            Operation::RotateDaemon => Change::RotateDaemon(existing("daemon", target)?, parse(body)?),
+            Operation::PairDaemon => Change::PairDaemon(existing("daemon", target)?),
+            Operation::DeleteDaemon => Change::DeleteDaemon(existing("daemon", target)?),
+            Operation::PutAgent => Change::PutAgent(new_name()?, parse(body)?),
+            Operation::DeleteAgent => Change::DeleteAgent(existing("agent", target)?),
+            Operation::PatchSettings => Change::PatchSettings(parse(body)?),
+            Operation::RotateOwner => Change::RotateOwner(parse(body)?),
+            Operation::PutSchedule => Change::PutSchedule(new_name()?, parse(body)?),
+            Operation::DeleteSchedule => Change::DeleteSchedule(existing("schedule", target)?),
+            Operation::WatchRun => Change::WatchRun(existing("run", target)?),
+            Operation::CancelRun => Change::CancelRun(existing("run", target)?),
+            Operation::RetryRun => Change::RetryRun(existing("run", target)?),
+            Operation::ResendDelivery => Change::ResendDelivery(existing("undelivered callback", target)?),
+            Operation::DeleteDelivery => Change::DeleteDelivery(existing("undelivered callback", target)?),
+            Operation::PutRules => {
+                let Rules { rules } = parse(body)?;
+                Change::PutRules(self.aside(|| RuleBook::new(rules)).await??)
+            }
+            verdict @ (Operation::Approve | Operation::Deny) => Change::GiveVerdict {
+                code: existing("open approval", target)?,
+                approved: verdict == Operation::Approve,
+            },
+            Operation::Rerun => {
+                return self
+                    .rerun(instance, TokenHash::of(&token), existing("event", target)?, parse(body)?)
+                    .await;
+            }
+            Operation::Unspecified => return Err(Problem::unavailable()),
+        };
+        self.call(instance, Command::Owner { token: TokenHash::of(&token), change: Box::new(change) }).await
     }
-    let target = request.target.as_str();
-    let new_name = || target.parse().map_err(|why| Problem::invalid("name", why));
-    // Every field of a rotation or an agent has a default, so the body may be left out.
-    let body = if request.json.is_empty() { b"{}" } else { &request.json[..] };
-    let token = Token::new(&request.token);
-    let change = match request.operation() {
-        Operation::Pair => return Ok(Command::Pair { code: TokenHash::of_code(&token) }),
-        Operation::PutPlatform => Change::PutPlatform(new_name()?, parse(body)?),
-        Operation::RotatePlatform => Change::RotatePlatform(existing("platform", target)?, parse(body)?),
-        Operation::DeletePlatform => Change::DeletePlatform(existing("platform", target)?),
-        Operation::PutDaemon => Change::PutDaemon(new_name()?, parse(body)?),
-        Operation::RotateDaemon => Change::RotateDaemon(existing("daemon", target)?, parse(body)?),
-        Operation::PairDaemon => Change::PairDaemon(existing("daemon", target)?),
-        Operation::DeleteDaemon => Change::DeleteDaemon(existing("daemon", target)?),
-        Operation::PutAgent => Change::PutAgent(new_name()?, parse(body)?),
-        Operation::DeleteAgent => Change::DeleteAgent(existing("agent", target)?),
-        Operation::PatchSettings => Change::PatchSettings(parse(body)?),
-        Operation::RotateOwner => Change::RotateOwner(parse(body)?),
-        Operation::PutSchedule => Change::PutSchedule(new_name()?, parse(body)?),
-        Operation::DeleteSchedule => Change::DeleteSchedule(existing("schedule", target)?),
-        Operation::WatchRun => Change::WatchRun(existing("run", target)?),
-        Operation::CancelRun => Change::CancelRun(existing("run", target)?),
-        Operation::RetryRun => Change::RetryRun(existing("run", target)?),
-        Operation::ResendDelivery => Change::ResendDelivery(existing("undelivered callback", target)?),
-        Operation::DeleteDelivery => Change::DeleteDelivery(existing("undelivered callback", target)?),
-        Operation::Unspecified => return Err(Problem::unavailable()),
-    };
-    Ok(Command::Owner { token: TokenHash::of(&token), change: Box::new(change) })
 }
 
 /// Nothing exists under a name or id that is not well formed.

@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use agenthub_domain::command::{Command, Notification};
 use agenthub_domain::record::InstanceId;
+use agenthub_domain::routing::Routed;
 use agenthub_domain::rules::Instance;
 use agenthub_protocol::action::{Action, IDEMPOTENCY_HEADER};
 use agenthub_protocol::credential::Token;
-use agenthub_protocol::event::Event;
+use agenthub_protocol::event::AnyEvent;
 use agenthub_protocol::json;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::question::Question;
@@ -99,14 +100,26 @@ impl Service {
         let span = Span::child("hub.accept", traceparent.as_deref());
         let trace = span.traceparent().map(Arc::from);
         let keys = self.store.keys(InstanceId(instance)).await.map_err(unavailable)?;
-        let command = self.prepare(json.len(), move || {
-            let event: Event = json::parse(&json)?;
-            event.validate()?;
-            let webhook_id = webhook_id.parse().map_err(|why| Problem::invalid(ID_HEADER, why))?;
-            let notification = Notification { trace, ..Notification::new(event, key_id, webhook_id, &keys) };
-            Ok(Command::Event(Box::new(notification)))
+        let (instance, webhook_id) =
+            (InstanceId(instance), webhook_id.parse().map_err(|why| Problem::invalid(ID_HEADER, why))?);
+        let read = self.prepare(json.len(), move || {
+            Ok(match AnyEvent::parse(&json)? {
+                AnyEvent::InThread(event) => Command::Event(Box::new(Notification {
+                    trace,
+                    ..Notification::new(event, key_id, webhook_id, &keys)
+                })),
+                AnyEvent::Trigger(trigger) => {
+                    let routed = Box::new(Routed { trace, ..Routed::new(Arc::new(trigger), &keys) });
+                    Command::Trigger { key_id, webhook_id, routed }
+                }
+            })
         });
-        self.call(InstanceId(instance), command.await?).await
+        match read.await? {
+            Command::Trigger { key_id, webhook_id, routed } => {
+                self.submit_trigger(instance, key_id, webhook_id, *routed).await
+            }
+            command => self.call(instance, command).await,
+        }
     }
 
     async fn act(&self, request: Act) -> Result<Answer, Problem> {
@@ -121,17 +134,13 @@ impl Service {
         self.call(instance, command.await?).await
     }
 
-    /// Reads a request of this many bytes: a large one on a thread that may block, and in its turn.
+    /// Reads a request of this many bytes.
     async fn prepare(
         &self,
         bytes: usize,
         read: impl FnOnce() -> Result<Command, Problem> + Send + 'static,
     ) -> Result<Command, Problem> {
-        if bytes <= INLINE_BYTES {
-            return read();
-        }
-        let _turn = self.large_parses.acquire().await;
-        tokio::task::spawn_blocking(read).await.unwrap_or_else(|_| Err(Problem::unavailable()))
+        if bytes <= INLINE_BYTES { read() } else { self.aside(read).await? }
     }
 
     /// Turns a stranger away before their request costs a parse or a place in a commit.

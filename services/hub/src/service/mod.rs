@@ -4,6 +4,7 @@ mod control;
 mod courier;
 mod gateway;
 mod ingress;
+mod triggers;
 mod watching;
 
 use std::ops::Deref;
@@ -51,8 +52,8 @@ pub(crate) struct Parts {
 #[derive(Clone)]
 pub(crate) struct Service {
     parts: Arc<Parts>,
-    /// One turn a core at parsing large comments, so that they cannot take all of them.
-    large_parses: Arc<Semaphore>,
+    /// One turn a core at large comments and costly rules, so that they cannot take all of them.
+    heavy_work: Arc<Semaphore>,
 }
 
 impl Deref for Service {
@@ -66,7 +67,7 @@ impl Deref for Service {
 impl Service {
     pub(crate) fn new(parts: Parts) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { parts: Arc::new(parts), large_parses: Arc::new(Semaphore::new(cores)) }
+        Self { parts: Arc::new(parts), heavy_work: Arc::new(Semaphore::new(cores)) }
     }
 
     pub(crate) fn routes(&self) -> Routes {
@@ -77,15 +78,16 @@ impl Service {
     }
 
     async fn call(&self, instance: InstanceId, command: Command) -> Result<rpc::Answer, Problem> {
-        let answer = self.commands.call(instance, command).await?;
-        let json = if matches!(answer, Answer::Done) { String::new() } else { json::encode(&answer) };
-        let events_per_second =
-            if let Answer::Event { events_per_second, .. } = answer { events_per_second } else { None };
-        Ok(rpc::Answer {
-            json: json.into(),
-            created: matches!(answer, Answer::Created(_)),
-            events_per_second,
-        })
+        self.commands.call(instance, command).await.map(encode)
+    }
+
+    /// Does work that would hold up a runtime thread on one that may block, and in its turn.
+    async fn aside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Problem> {
+        let _turn = self.heavy_work.acquire().await;
+        tokio::task::spawn_blocking(work).await.map_err(|_| Problem::unavailable())
     }
 
     /// Our side of a link, until we have stopped: the messages, and an empty one whenever `wants_work` flips.
@@ -102,6 +104,13 @@ impl Service {
         });
         Response::new(Box::pin(stream))
     }
+}
+
+fn encode(answer: Answer) -> rpc::Answer {
+    let json = if matches!(answer, Answer::Done) { String::new() } else { json::encode(&answer) };
+    let events_per_second =
+        if let Answer::Event { events_per_second, .. } = answer { events_per_second } else { None };
+    rpc::Answer { json: json.into(), created: matches!(answer, Answer::Created(_)), events_per_second }
 }
 
 fn unavailable(error: agenthub_store::Error) -> Problem {

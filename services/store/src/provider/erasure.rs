@@ -16,11 +16,13 @@ use crate::{Result, Store};
 
 /// Every table with an instance's rows, except `usage`, and its key after `instance`. Those with
 /// timers come first, so that the timers stop.
-const TABLES: [(&str, &[&str]); 11] = [
+const TABLES: [(&str, &[&str]); 13] = [
     ("links", &["daemon"]),
     ("deliveries", &["id"]),
     ("runs", &["id"]),
     ("schedules", &["name"]),
+    ("approvals", &["code"]),
+    ("kept_events", &["id"]),
     ("catalog", &["entry"]),
     ("inputs", &["run", "position"]),
     ("callbacks", &["delivery"]),

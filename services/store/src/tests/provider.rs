@@ -317,7 +317,7 @@ async fn a_pruned_ledger_still_verifies_and_receipts_stay_a_week(location: Locat
     assert_eq!(it.count("ledger").await, 7);
 
     it.prune(days_later(2)).await;
-    let entries = it.store.tenant(it.id).ledger(None, None, None, Order::Asc, 100).await.unwrap();
+    let entries = it.ledger(crate::Search::default()).await;
     assert_eq!(entries.iter().map(|entry| entry.seq).collect::<Vec<_>>(), [6, 7]);
     let anchor = "SELECT pruned_seq, pruned_hash FROM instances";
     let anchor = it.store.db.reader().await.unwrap().query(anchor, Vec::new()).await.unwrap().remove(0);

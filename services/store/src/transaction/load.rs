@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use agenthub_domain::catalog::PlatformId;
 use agenthub_domain::record::{
-    Delivery, Input, Link, Listed, Receipt, Run, Schedule, Session, Thread, ThreadKey,
+    Delivery, Input, Kept, Link, Listed, Pending, Receipt, Run, Schedule, Session, Thread, ThreadKey,
 };
 use agenthub_domain::rows::{Front, Rows, Table};
 use agenthub_domain::time::Millis;
@@ -66,8 +66,13 @@ impl Transaction {
         ];
         let plain = queued.into_iter().chain(due).chain(keyed.into_iter().flatten()).collect();
         // Apart, because their `doc` has another type.
-        let sealed =
-            [by_key::<Arc<Input>>(locked), by_key::<Arc<Callback>>(locked), by_key::<Schedule>(locked)];
+        let sealed = [
+            by_key::<Arc<Input>>(locked),
+            by_key::<Arc<Callback>>(locked),
+            by_key::<Schedule>(locked),
+            by_key::<Kept>(locked),
+            by_key::<Pending>(locked),
+        ];
 
         self.load(plain).await?;
         self.load(sealed.into_iter().flatten().collect()).await?;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use agenthub_domain::record::{Delivery, Input, Link, Receipt, Run, Schedule, Session, Thread};
+use agenthub_domain::record::{
+    Delivery, Input, Kept, Link, Pending, Receipt, Run, Schedule, Session, Thread,
+};
 use agenthub_domain::rules::{Nudge, Outcome};
 use agenthub_domain::time::Millis;
 use agenthub_protocol::callback::Callback;
@@ -12,6 +14,7 @@ use super::{Locked, Transaction};
 use crate::Result;
 use crate::db::Batch;
 use crate::instances::{Known, PUT_ENTRIES};
+use crate::ledger::searched_columns;
 use crate::tables::{Stored, delete_from};
 use crate::value::values;
 
@@ -29,6 +32,8 @@ impl Transaction {
             changes::<Delivery>(locked),
             changes::<Arc<Callback>>(locked),
             changes::<Schedule>(locked),
+            changes::<Kept>(locked),
+            changes::<Pending>(locked),
             // Before the ledgers, whose update of the instance's row carries the new catalog's version.
             catalogs(locked),
             ledgers(locked, now),
@@ -55,6 +60,10 @@ impl Transaction {
                     Nudge::DeadLetters(platform) => (
                         "UPDATE deliveries SET erase_at = $2 WHERE instance = $1 AND platform = $3 AND erase_at > $2",
                         values![*id, now, *platform],
+                    ),
+                    Nudge::KeptEvents(age) => (
+                        "UPDATE kept_events SET due_at = at + $2 WHERE instance = $1 AND due_at > at + $2",
+                        values![*id, Millis(0) + *age],
                     ),
                     Nudge::Deliveries(platform) => (
                         "UPDATE deliveries SET send_at = $2 WHERE instance = $1 AND platform = $3 AND send_at > $2 AND leased = 0",
@@ -121,15 +130,25 @@ fn ledgers(locked: &[Locked], now: Millis) -> [Option<Batch>; 2] {
         for decision in &outcome.decisions {
             let doc = head.append(decision);
             stored += doc.len() as i64;
-            let thread = decision.thread.as_ref().map(|thread| thread.as_str());
-            let run = decision.run.as_ref().map(|run| run.as_str());
-            entries.push(values![*id, head.seq, now, thread, run, head.hash.clone(), doc]);
+            let [thread, run, comment, correlation, event] = searched_columns(decision);
+            entries.push(values![
+                *id,
+                head.seq,
+                now,
+                thread,
+                run,
+                comment,
+                correlation,
+                event,
+                head.hash.clone(),
+                doc
+            ]);
         }
         let waiting = instance.standing.waiting_runs + outcome.tally.waiting_runs;
         let (prune_at, applied) = (instance.standing.prune_at(now), i64::from(outcome.state_applied));
         instances.push(values![*id, known.version, head.seq, head.hash, waiting, stored, prune_at, applied]);
     }
-    let append = "INSERT INTO ledger (instance, seq, at, thread, run, hash, doc)
+    let append = "INSERT INTO ledger (instance, seq, at, thread, run, comment, correlation, event, hash, doc)
             SELECT * FROM {rows} WHERE column1 IS NOT NULL";
 
     let update =

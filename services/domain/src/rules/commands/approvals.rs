@@ -4,6 +4,7 @@ use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::question::{QuestionKind, QuestionState};
 
 use super::Done;
+use crate::rules::notice::Notice;
 
 use crate::record::Run;
 use crate::rules::start::MAX_RUN_BYTES;
@@ -24,7 +25,22 @@ impl Pass<'_> {
             return not_approver();
         }
         let mut words = arguments.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-        let Some((mut run, index)) = words.next().and_then(|code| self.open_approval(sender, code)) else {
+        let code = words.next().unwrap_or_default();
+        if let Some(pending) = self.asked_here(code, &sender.place).cloned() {
+            if sender.key.access < pending.deed.access() {
+                return not_approver();
+            }
+            let (by, comment) = (Some(comment.author.clone()), comment.id.clone());
+            let how = self.settle_approval(
+                &pending,
+                verdict,
+                Decision { author: by, comment, ..Decision::default() },
+            );
+            return Notice::RuleClosed { code: &pending.typed_code(), how: how.unwrap_or_else(|how| how) }
+                .text(agent)
+                .into();
+        }
+        let Some((mut run, index)) = self.open_approval(sender, code) else {
             let words = format!(
                 "{agent} is not waiting for an approval with that code here. It may have been answered, or have run out."
             );
