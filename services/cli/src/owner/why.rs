@@ -1,5 +1,7 @@
 //! `agenthub why`.
 
+use std::collections::HashSet;
+
 use agenthub_protocol::ledger::{Step, Story, WhyQuery};
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::Run;
@@ -35,13 +37,14 @@ pub async fn run(Args { id, platform, thread }: Args, hub: &Connection, format: 
 }
 
 fn told(story: &Story) -> String {
-    let step = |Step { entry, says }: &Step| {
+    let mut named = HashSet::new();
+let step = |Step { entry, says }: &Step| {
         let it = &entry.decision;
         let delivery =
             it.delivery.as_ref().filter(|_| it.kind.starts_with("delivery.")).map(|id| id.as_str());
-        let id =
-            delivery.or(it.run.as_ref().map(|id| id.as_str())).or(it.event.as_ref().map(|id| id.as_str()));
-        vec![local_time(it.at), it.kind.clone(), says.clone(), joined(id)]
+        // Each id stands once, where it first comes up.
+let id = delivery.or(it.run.as_ref().map(|id| id.as_str())).or(it.event.as_ref().map(|id| id.as_str()));
+        vec![local_time(it.at), it.kind.clone(), says.clone(), joined(id.filter(|id| named.insert(id.to_string())))]
     };
     let mut parts = vec![table(story.steps.iter().map(step))];
     parts.extend(
