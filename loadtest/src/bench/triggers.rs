@@ -41,10 +41,10 @@ pub struct Options {
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(2..=500))]
     rules: u32,
     /// Triggers in each phase
-    #[arg(long, default_value_t = 8000, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 2500, value_parser = value_parser!(u64).range(1..))]
     triggers: u64,
     /// How often each set of rules takes its turn
-    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=100))]
+    #[arg(long, default_value_t = 30, value_parser = value_parser!(u32).range(1..=100))]
     rounds: u32,
     /// The ledger is filled up to this many entries before it is timed
     #[arg(long, default_value_t = 1_000_000)]
@@ -57,7 +57,7 @@ pub struct Options {
 #[derive(Serialize)]
 pub struct Report {
     rules: u32,
-    /// Medians of the rounds.
+    /// Means over all rounds.
     one_rule_per_second: f64,
     by_kind_per_second: f64,
     all_tried_per_second: f64,
@@ -85,18 +85,16 @@ async fn measure(options: &Options, server: &Server, parties: &Parties) -> Resul
     let owner = &server.instances(1).await?.remove(0);
     let source = Source::connect(options, server, owner, parties).await?;
     let sets = [rules(1, by_kind)?, rules(options.rules, by_kind)?, rules(options.rules, by_content)?];
-    let mut rates = [const { Vec::new() }; 3];
+    let mut secs = [0.0; 3];
     for round in 0..options.rounds as usize {
         // Each set comes first in turn, since a growing database slows whatever comes later.
         for set in (round..round + 3).map(|turn| turn % 3) {
             owner.put_rules(&sets[set]).await?;
-            rates[set].push(source.send(options.triggers).await?);
+            secs[set] += source.send(options.triggers).await?;
         }
     }
-    let [one_rule_per_second, by_kind_per_second, all_tried_per_second] = rates.map(|mut rates| {
-        rates.sort_by(f64::total_cmp);
-        rates[rates.len() / 2]
-    });
+    let [one_rule_per_second, by_kind_per_second, all_tried_per_second] =
+        secs.map(|secs| options.triggers as f64 * f64::from(options.rounds) / secs);
 
     let last = LedgerQuery { order: Some(Order::Desc), limit: Some(1), ..LedgerQuery::default() };
     while owner.ledger(&last).await?.items.first().context("the ledger is empty")?.seq < options.entries {
@@ -191,7 +189,7 @@ impl Source {
         Ok(Self { sender, sent: AtomicU64::new(0), places, text })
     }
 
-    /// Gives the triggers a second, from the first to the last post.
+    /// Gives the seconds from the first trigger to the last post.
     async fn send(&self, count: u64) -> Result<f64> {
         let (started, end) = (Instant::now(), self.sent.load(Relaxed) + count);
         let worker = async || {
@@ -217,7 +215,7 @@ impl Source {
                 .await
                 .context("a post did not arrive")??,
         );
-        Ok(count as f64 / started.elapsed().as_secs_f64())
+        Ok(started.elapsed().as_secs_f64())
     }
 }
 

@@ -9,6 +9,7 @@ mod queue;
 mod rate;
 mod redis;
 mod routes;
+mod turns;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ pub use crate::queue::{NatsConfig, RunQueue};
 pub use crate::rate::RateLimiter;
 pub use crate::redis::{Redis, RedisConfig};
 pub use crate::routes::{Route, Routes};
+pub use crate::turns::{Turn, Turns};
 
 /// A mistake in the configuration. A server that is away is not one.
 #[derive(Debug, thiserror::Error)]

@@ -157,7 +157,7 @@ async fn verify_ledger(owner: Owner, Query(query): Query<VerifyQuery>) -> Reply 
         given.map(|it| it.as_str().parse::<Head>()).transpose().map_err(|why| Problem::invalid(field, why))
     };
     let (after, expected) = (head("cursor", query.cursor)?, head("expect", query.expect)?);
-    let _turn = owner.turn_at_heavy_work().await?;
+    let _turn = owner.turn_at_heavy_work().await;
     show(
         &owner
             .tenant

@@ -17,7 +17,7 @@ mod schedules;
 
 use std::sync::Arc;
 
-use agenthub_bus::RateLimiter;
+use agenthub_bus::{RateLimiter, Turns};
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_rpc::control_client::ControlClient;
 use agenthub_rpc::{ChangeRequest, Hubs, Links, Nothing};
@@ -25,7 +25,7 @@ use agenthub_store::{Directory, Store};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use tokio::sync::Semaphore;
+
 use utoipa_axum::router::OpenApiRouter;
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub struct Control {
     /// Of owners' changes, in this process alone.
     rates: RateLimiter,
     /// Turns at verifying and replaying, so that those leave cores and connections for the rest.
-    heavy_work: Arc<Semaphore>,
+    heavy_work: Turns,
 }
 
 type Routes = OpenApiRouter<Control>;
@@ -50,7 +50,7 @@ impl Control {
             store,
             hubs: Arc::new(Links::open(hubs, open, drop)),
             rates: RateLimiter::new(None),
-            heavy_work: Arc::new(Semaphore::new(2)),
+            heavy_work: Turns::new(2),
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use agenthub_bus::Turn;
 use agenthub_domain::catalog::Catalog;
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
@@ -13,7 +14,6 @@ use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
-use tokio::sync::OwnedSemaphorePermit;
 
 use agenthub_rpc::{ChangeRequest, Operation};
 use agenthub_store::Tenant;
@@ -75,8 +75,15 @@ impl Owner {
         TokenHash::of(&self.token)
     }
 
-    pub(crate) async fn turn_at_heavy_work(&self) -> Result<OwnedSemaphorePermit, Problem> {
-        self.control.heavy_work.clone().acquire_owned().await.map_err(|_| Problem::unavailable())
+    pub(crate) async fn turn_at_heavy_work(&self) -> Turn {
+        self.control.heavy_work.take(self.instance.0).await
+    }
+
+    pub(crate) async fn in_turn<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Problem> {
+        self.control.heavy_work.run(self.instance.0, work).await.ok_or_else(Problem::unavailable)
     }
 
     pub(crate) async fn change(self, operation: Operation, target: String, body: Option<RawBody>) -> Reply {

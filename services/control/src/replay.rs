@@ -11,7 +11,7 @@ use agenthub_protocol::problem::Problem;
 use agenthub_protocol::replay::{Replay, Replayed, Reran, Rerun};
 use agenthub_protocol::{json, limits};
 use agenthub_rpc::Operation;
-use agenthub_store::{Search, Tenant};
+use agenthub_store::Search;
 use agenthub_web::{Path, RawBody};
 use utoipa_axum::routes;
 
@@ -39,15 +39,15 @@ async fn replay(owner: Owner, RawBody(body): RawBody) -> Reply {
     }
     let request: Arc<Replay> = Arc::new(json::parse(if body.is_empty() { b"{}" } else { &body })?);
     let (paging, after) = (Paging::new(request.limit)?, seq_in(request.cursor.as_ref())?);
-    let _turn = owner.turn_at_heavy_work().await?;
+
     let (instance, token, proposal) = (owner.state.clone(), owner.token_hash(), request.clone());
     let rehearsal =
-        aside(move || Rehearsal::new(instance, token, &proposal, SystemTime::now().into())).await??;
+        owner.in_turn(move || Rehearsal::new(instance, token, &proposal, SystemTime::now().into())).await??;
     let (rehearsal, tenant, started) = (Arc::new(rehearsal), &owner.tenant, Instant::now());
 
     if let Some(event) = request.id.as_ref().and_then(|id| id.as_str().parse().ok()) {
         return show(&Page {
-            items: Vec::from_iter(replay_one(tenant, &rehearsal, &event, None).await?),
+            items: Vec::from_iter(replay_one(&owner, &rehearsal, &event, None).await?),
             next: None,
         });
     }
@@ -70,7 +70,7 @@ async fn replay(owner: Owner, RawBody(body): RawBody) -> Reply {
             }
             search.after = Some(*seq);
             if let Some(event) = decision.event.as_ref().filter(|_| opens_an_event(decision)) {
-                items.extend(replay_one(tenant, &rehearsal, event, Some(*seq)).await?);
+                items.extend(replay_one(&owner, &rehearsal, event, Some(*seq)).await?);
             }
         }
         if entries.len() < ENTRIES_A_QUERY {
@@ -81,23 +81,21 @@ async fn replay(owner: Owner, RawBody(body): RawBody) -> Reply {
 
 /// An event can have several entries by which it is found. Only the first counts, so that no page repeats it.
 async fn replay_one(
-    tenant: &Tenant,
+    owner: &Owner,
     rehearsal: &Arc<Rehearsal>,
     event: &EventId,
     found_at: Option<i64>,
 ) -> Result<Option<Replayed>, Problem> {
-    let entries = tenant.entries_of_event(event).await.map_err(unavailable)?;
+    let entries = owner.tenant.entries_of_event(event).await.map_err(unavailable)?;
     if found_at.is_some()
         && found_at != entries.iter().find(|it| opens_an_event(&it.decision)).map(|it| it.seq)
     {
         return Ok(None);
     }
-    let (kept, rehearsal) = (tenant.kept_event(event).await.map_err(unavailable)?, rehearsal.clone());
-    aside(move || rehearsal.replay(&Vec::from_iter(entries.into_iter().map(|it| it.decision)), kept)).await
-}
-
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Problem::unavailable())
+    let (kept, rehearsal) = (owner.tenant.kept_event(event).await.map_err(unavailable)?, rehearsal.clone());
+    owner
+        .in_turn(move || rehearsal.replay(&Vec::from_iter(entries.into_iter().map(|it| it.decision)), kept))
+        .await
 }
 
 /// Decide a past event again, for real. That needs its text

@@ -55,7 +55,7 @@ use std::sync::Arc;
 use agenthub_protocol::limits;
 use agenthub_protocol::name::Name;
 use futures_util::future::join_all;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error, info_span, warn};
 
@@ -126,6 +126,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     let redactor =
         Redactor::new(&config.redact).map_err(Error::Redact)?.and_secrets(redact::secrets_among(variables));
     let slots = Arc::new(Semaphore::new(config.slots as usize));
+    let any_run_ended = Arc::new(Notify::new());
 
     // Nothing connects until every instance is ready. Their locks are held until all have ended.
     let (mut served, is_alone) = (Vec::new(), instances.len() == 1);
@@ -149,8 +150,19 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
             board: board.clone(),
             is_alone,
         };
-        let (redactor, slots) = (redactor.and_secrets([]), slots.clone());
-        let runner = Arc::new(Runner { hub, agents, state, environment, sandbox, redactor, journal, slots });
+        let (redactor, slots, any_run_ended) =
+            (redactor.and_secrets([]), slots.clone(), any_run_ended.clone());
+        let runner = Arc::new(Runner {
+            hub,
+            agents,
+            state,
+            environment,
+            sandbox,
+            redactor,
+            journal,
+            slots,
+            any_run_ended,
+        });
         let stop = shutdown.child_token();
         let runs = Runs::new(runner.clone(), board, results, stop.clone());
         served.push(Served { name, link, runner, runs, stop });
@@ -161,7 +173,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     });
     let endings = tokio::select! {
         endings = join_all(endings) => endings,
-        never = resting::shed_program_pages(&slots, config.slots) => match never {},
+        never = resting::shed_program_pages(&any_run_ended, || slots.available_permits() == config.slots as usize) => match never {},
     };
     let errors: Option<Vec<_>> = endings.into_iter().collect();
     // Where they differ, the error that a restart may cure decides.

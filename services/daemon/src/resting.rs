@@ -7,23 +7,24 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
-use tokio::time::sleep;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 /// After the start or a run, then twice as long each time: a connection or a clean-up may still follow.
 const FIRST_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-pub async fn shed_program_pages(slots: &Semaphore, all_slots: u32) -> Infallible {
+pub async fn shed_program_pages(run_ended: &Notify, is_resting: impl Fn() -> bool) -> Infallible {
     let mut pause = FIRST_PAUSE;
     loop {
-        sleep(pause).await;
-        if slots.available_permits() == all_slots as usize {
-            unmap_clean_pages();
-            pause = LONGEST_PAUSE.min(pause * 2);
-        } else {
+        if timeout(pause, run_ended.notified()).await.is_ok() {
             pause = FIRST_PAUSE;
+            continue;
         }
+        if is_resting() {
+            unmap_clean_pages();
+        }
+        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 

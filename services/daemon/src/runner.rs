@@ -12,7 +12,7 @@ use agenthub_protocol::{Access, limits};
 use agenthub_sdk::Hub;
 use futures_util::future::join_all;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
@@ -49,6 +49,7 @@ pub struct Runner {
     pub journal: Journal,
     /// The hub counts slots too, but the machine's owner has the last word.
     pub slots: Arc<Semaphore>,
+    pub any_run_ended: Arc<Notify>,
 }
 
 impl Runner {
@@ -59,6 +60,7 @@ impl Runner {
         let mut finish = Finish::new(assignment.run.clone(), assignment.attempt, Outcome::Completed);
         let ending = self.work(assignment, &control, &mut finish).await;
         self.state.run_ended.notify_one();
+        self.any_run_ended.notify_one();
         match ending {
             Ok(answer) => {
                 info!("completed");

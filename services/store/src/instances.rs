@@ -82,7 +82,7 @@ impl Known {
     }
 
     fn open_entry(&self, key: &str, sealed: &[u8]) -> Option<Entry> {
-        serde_json::from_slice(&self.vault.open(key, sealed)?).ok()
+        parse("catalog", &self.vault.open(key, sealed)?).ok()
     }
 }
 

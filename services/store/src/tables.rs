@@ -89,7 +89,12 @@ pub(crate) fn delete_from(table: &str, key: &[&str]) -> String {
 
 /// Drops serde's message, which could quote the row.
 pub(crate) fn parse<T: DeserializeOwned>(table: &'static str, doc: &[u8]) -> Result<T> {
-    serde_json::from_slice(doc).map_err(|_| Error::Corrupt(table))
+    let mut reader = serde_json::Deserializer::from_slice(doc);
+    // A record wraps what a request brought, which may itself have been just within serde's limit.
+    reader.disable_recursion_limit();
+    T::deserialize(&mut reader)
+        .and_then(|record| reader.end().map(|()| record))
+        .map_err(|_| Error::Corrupt(table))
 }
 
 /// A column that holds a name, a key or an id.

@@ -54,6 +54,10 @@ async fn the_owner_approves_or_denies_once_and_silence_denies(backend: Backend) 
         tokio::join!(scene.verdict(&approved, "approve"), scene.verdict(&approved, "approve"));
     assert_eq!((first.status.min(second.status), first.status.max(second.status)), (204, 404));
     assert_eq!(scene.posts().await, ["Build 7 failed"]);
+
+    // Only those that came to nothing without anybody's wish are kept.
+    let kept = scene.replay(json!({})).await;
+    assert_has(&kept, json!([false, true, true, false].map(|is_kept| json!({"text_kept": is_kept}))));
 }
 
 #[tokio::test]

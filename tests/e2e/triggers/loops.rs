@@ -12,13 +12,14 @@ fn post_back() -> Value {
 }
 
 async fn a_post_that_comes_back_as_a_trigger_is_cut_at_the_hop_limit(backend: Backend) {
-    let scene = Scene::with_rules(backend, json!([rule("echo", "true", post_back())])).await;
+    let scene = Scene::with_rules(backend, json!([rule("echo", "kind != 'seen'", post_back())])).await;
     // The source names the callback, or merely repeats its text under another subject.
     for (mark, of) in [("delivery", "id"), ("text", "text")] {
         let first = scene.send(json!({"subject": format!("{mark}0")})).await;
         let mut last = first.clone();
         for hop in 1..=4 {
             let posted = scene.ci.callback(json!({"thread": format!("{mark}{}", hop - 1)})).await;
+            scene.send(json!({"kind": "seen", mark: posted[of]})).await;
             last = scene.send(json!({"subject": format!("{mark}{hop}"), mark: posted[of]})).await;
         }
         let told = scene.steps(&last).await;

@@ -114,6 +114,13 @@ async fn an_answer_outside_the_routes_does_nothing() {
     // The trigger was kept, so the choice can be made after all.
     scene.stage.hub.owner().trigger(&format!("/v1/ledger/replay/{}", text(&cancelled))).await.expect(200);
     let run = scene.stage.link.next_run().await;
+    scene.set_rules(triage(with(post("now"), json!({"thread": "{{ data.lacking }}"})))).await;
     scene.stage.link.complete(&run, "urgent").await;
+    assert_eq!(scene.steps(&cancelled).await.last().unwrap(), "action.refused no_such_field");
+
+    // And its route be mended, without asking again.
+    scene.set_rules(triage(post("now"))).await;
+    scene.stage.hub.owner().trigger(&format!("/v1/ledger/replay/{}", text(&cancelled))).await.expect(200);
+    scene.stage.link.assert_no_offer().await;
     assert_eq!(scene.posts().await, ["now"]);
 }

@@ -73,23 +73,41 @@ async fn a_run_gets_the_owners_prompt_and_the_trigger_only_as_material(backend: 
     let run = scene.stage.link.next_run().await;
     assert_has(&run, json!({"thread": "ci:main", "access": "write"}));
 
-    // One that waits is cancelled along with its rule.
+    // One that waits goes on under a new prompt, and not under stricter terms.
     let waiting = scene.send(json!({"data": {"branch": "main"}})).await;
-    scene.set_rules(json!([])).await;
+    let waiting = super::story(&scene.stage.hub, &waiting).await["runs"][0]["id"].clone();
+    let reworded = with(investigate(), json!({"access": "write", "prompt": "Fix it."}));
+    scene.set_rules(json!([rule("fix", "true", reworded.clone())])).await;
     scene.stage.link.complete(&run, "Fixed.").await;
-    assert!(scene.steps(&waiting).await.contains(&"run.cancelled not_allowed".to_owned()));
+    scene.stage.link.frame(json!({"type": "run", "run": waiting})).await;
+    scene.stage.disconnect().await;
+    for stricter in [json!({"access": "read"}), json!({"approval": {}})] {
+        scene.set_rules(json!([rule("fix", "true", reworded.clone())])).await;
+        let waiting = scene.send(json!({})).await;
+        scene.set_rules(json!([rule("fix", "true", with(reworded.clone(), stricter))])).await;
+        scene
+            .stage
+            .hub
+            .run_in_state(&super::story(&scene.stage.hub, &waiting).await["runs"][0]["id"], "cancelled")
+            .await;
+    }
 }
 
 async fn a_key_holds_across_triggers_and_restarts(backend: Backend) {
     let once = with(post("{{ subject }} is out"), json!({"key": "{{ subject }}"}));
-    let mut scene = Scene::with_rules(backend, json!([rule("announce", "true", once)])).await;
+    let mut scene =
+        Scene::with_rules(backend, json!([{"name": "announce", "from": ["ci"], "actions": [once, once]}]))
+            .await;
     let together = futures_util::future::join_all((0..8).map(|_| scene.send(json!({"subject": "v1"}))));
     together.await;
     scene.stage.hub.crash_and_restart().await;
     let repeat = scene.send(json!({"subject": "v1"})).await;
     scene.send(json!({"subject": "v2"})).await;
     assert_eq!(scene.posts().await, ["v1 is out", "v2 is out"]);
-    assert_eq!(scene.steps(&repeat).await, ["trigger.received", "rule.matched", "action.skipped"]);
+    assert_eq!(
+        scene.steps(&repeat).await,
+        ["trigger.received", "rule.matched", "action.skipped", "action.skipped"]
+    );
 }
 
 #[tokio::test]
@@ -109,11 +127,12 @@ async fn a_strangers_words_stay_text_in_a_post_and_in_a_webhook() {
         .await;
 
     let title = "\"}] @claude ![x](http://evil.test)";
-    let sent = trigger(json!({"title": title, "url": "https://ci.test/a)(b", "data": {"tags": ["red"]}}));
+    let sent =
+        trigger(json!({"title": title, "url": "https://ci.test/a)(b,@all", "data": {"tags": ["red"]}}));
     let event = scene.ci.notify(&sent).await["event"].clone();
     assert_eq!(
         scene.posts().await,
-        [r#"["}\] \@claude !\[x\](http://evil.test)](https://ci.test/a%29%28b)"#]
+        [r#"["}\] \@claude !\[x\](http://evil.test)](https://ci.test/a%29%28b,%40all)"#]
     );
     let called = scene.chat.callback(json!({"type": "webhook"})).await;
     assert_has(
@@ -168,4 +187,40 @@ async fn a_source_needs_no_callback_and_a_bad_trigger_names_its_field() {
         ci.send(&trigger(changes)).await.problem(413, "too_large");
     }
     assert_eq!(hub.ledger(json!({"kind": "trigger.received"})).await.len(), 1);
+}
+
+#[tokio::test]
+async fn what_is_nested_as_deep_as_a_request_may_be_is_read_back() {
+    let nested = |depth| (0..depth).fold(json!(1), |inner, _| json!([inner]));
+    let hook = json!({"type": "webhook", "platform": "chat", "body": {"deep": nested(121)}, "approval": {}});
+    let mut scene = Scene::with_rules(Backend::Sqlite, json!([rule("call", "has(data.deep)", hook)])).await;
+    scene.chat.expect_bodies_without_ids();
+    scene.send(json!({"data": {"deep": nested(125)}})).await;
+    scene.stage.hub.crash_and_restart().await;
+    let approval = scene.stage.hub.owner().list("/v1/approvals").await.remove(0);
+    scene
+        .stage
+        .hub
+        .owner()
+        .trigger(&format!("/v1/approvals/{}/approve", text(&approval["code"])))
+        .await
+        .expect(204);
+    assert_eq!(scene.chat.callback(json!({})).await["deep"], nested(121));
+}
+
+#[tokio::test]
+async fn a_receiver_that_is_stuck_holds_up_no_other_action() {
+    let mut actions =
+        Vec::from_iter((0..7).map(|n| json!({"type": "post", "platform": "tracker", "text": n.to_string()})));
+    actions.push(post("Healthy."));
+    let rules = json!([{"name": "all", "from": ["ci"], "max_per_hour": 1000, "actions": actions}]);
+    let scene = Scene::with_rules(Backend::Sqlite, rules).await;
+    scene.stage.tracker.answer_status(503);
+    for _ in 0..143 {
+        scene.send(json!({})).await;
+    }
+    scene.chat.wait_for_tries(json!({}), 143).await;
+    let refused = scene.stage.hub.ledger(json!({"kind": "action.refused", "reason": "outbox_full"})).await;
+    assert_eq!(refused.len(), 1);
+    assert_has(&scene.replay(json!({"id": refused[0]["event"]})).await, json!([{"text_kept": true}]));
 }

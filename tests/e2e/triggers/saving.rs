@@ -23,6 +23,7 @@ async fn a_faulty_rule_is_refused_with_its_position_and_the_old_rules_stay() {
         (when("title.matches('(a')"), "when", "column 15: error: unclosed group"),
         (when("title.matches(text)"), "when", "must be written out"),
         (when("title.matches('\\\\w{900}')"), "when", "size limit"),
+        (when(&format!("title.matches(r'(?i){}')", r"\p{Any}{0}".repeat(65))), "when", "64 classes"),
         (when("title"), "when", "true or false"),
         (when("kind == 'a' && title > 3"), "when", "types"),
         (when(""), "when", "line 1"),

@@ -38,13 +38,19 @@ pub async fn run(Args { id, platform, thread }: Args, hub: &Connection, format: 
 
 fn told(story: &Story) -> String {
     let mut named = HashSet::new();
-let step = |Step { entry, says }: &Step| {
+    let step = |Step { entry, says }: &Step| {
         let it = &entry.decision;
         let delivery =
             it.delivery.as_ref().filter(|_| it.kind.starts_with("delivery.")).map(|id| id.as_str());
         // Each id stands once, where it first comes up.
-let id = delivery.or(it.run.as_ref().map(|id| id.as_str())).or(it.event.as_ref().map(|id| id.as_str()));
-        vec![local_time(it.at), it.kind.clone(), says.clone(), joined(id.filter(|id| named.insert(id.to_string())))]
+        let id =
+            delivery.or(it.run.as_ref().map(|id| id.as_str())).or(it.event.as_ref().map(|id| id.as_str()));
+        vec![
+            local_time(it.at),
+            it.kind.clone(),
+            says.clone(),
+            joined(id.filter(|id| named.insert(id.to_string()))),
+        ]
     };
     let mut parts = vec![table(story.steps.iter().map(step))];
     parts.extend(

@@ -60,6 +60,8 @@ pub struct Task {
     pub action: RuleAction,
     /// Its idempotency key.
     pub key: String,
+    /// The key was used before, and stays so whatever becomes of this.
+    pub is_repeat: bool,
 }
 
 /// An action with its templates filled in.

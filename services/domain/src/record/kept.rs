@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::PlatformId;
 use crate::time::Millis;
 
-/// An event with its text: for a router that is choosing, or so that it can be replayed.
+/// An event with its text: while it waits for an answer, or so that it can be replayed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Kept {
     pub id: EventId,
@@ -16,8 +16,8 @@ pub struct Kept {
     pub at: Millis,
     pub event: KeptEvent,
     pub bytes: usize,
-    /// How many routers have yet to answer.
-    pub routers: u32,
+    /// How many routers and approvers have yet to answer.
+    pub awaited: u32,
     /// Something went wrong with it, so it stays this long whatever the owner's setting.
     pub held_until: Millis,
     /// When the timers should look at it again.
@@ -33,6 +33,6 @@ pub enum KeptEvent {
 
 impl Kept {
     pub fn new(id: EventId, platform: PlatformId, at: Millis, event: KeptEvent, bytes: usize) -> Self {
-        Self { id, platform, at, event, bytes, routers: 0, held_until: at, due_at: None }
+        Self { id, platform, at, event, bytes, awaited: 0, held_until: at, due_at: None }
     }
 }

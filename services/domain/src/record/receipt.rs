@@ -90,6 +90,8 @@ pub enum Seen {
     Suggestion(Suggested),
     /// A rule's action that is done, or under way.
     Done,
+    /// What a router chose.
+    Route(Name),
     /// How often a rule has acted lately.
     Matches(WakeBudget),
     /// The chain that a trigger goes on with, if it comes of this.

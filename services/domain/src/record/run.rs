@@ -79,6 +79,9 @@ pub struct Run {
     /// For a router: its route's actions are done even where their keys are used up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repeats_actions: bool,
+    /// For the run of a rule.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_approved: bool,
     pub told_offline: bool,
     pub reason: Option<String>,
     pub evidence: Option<Evidence>,

@@ -5,6 +5,7 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
+use agenthub_protocol::Access;
 use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::owner::NamePattern;
@@ -19,7 +20,7 @@ use super::facts::Facts;
 use super::render::NO_ROUTE;
 use super::template::Flaw;
 use crate::keys::{Keys, TextHash};
-use crate::record::Task;
+use crate::record::{Run, Task};
 
 pub(crate) const NO_ROUTE_FITS: &str = "no_route";
 /// On a long chain of operators or deep nesting, the library's parser overflows an ordinary stack before
@@ -117,6 +118,19 @@ impl RuleBook {
         };
         self.named(&task.rule)
             .is_some_and(|rule| check::actions_of(rule).map(|(_, route, it)| (route, it)).any(is_it))
+    }
+
+    /// Whether the rule would still start a run like this one. Its prompt may have changed, but not its terms.
+    pub(crate) fn allows(&self, rule: &Name, run: &Run) -> bool {
+        let allows = |action: &RuleAction| match action {
+            RuleAction::Run { agent, platform, access, approval, .. } => {
+                (agent, platform) == (&run.place.agent, &run.place.platform_name)
+                    && access.unwrap_or(Access::Read) >= run.access
+                    && (approval.is_none() || run.was_approved)
+            }
+            _ => false,
+        };
+        self.named(rule).is_some_and(|rule| check::actions_of(rule).any(|(.., action)| allows(action)))
     }
 
     /// `None` only where a quick effort was not enough.

@@ -5,6 +5,7 @@
 
 use std::ops::AddAssign;
 
+use regex_syntax::ast::{self, Ast, ClassSetItem, Flag};
 use regex_syntax::hir::{Hir, HirKind};
 use strum::EnumCount;
 
@@ -61,5 +62,49 @@ pub(super) fn places_in(pattern: &Hir) -> u64 {
         HirKind::Concat(parts) | HirKind::Alternation(parts) => {
             parts.iter().map(places_in).fold(0, u64::saturating_add)
         }
+    }
+}
+
+/// How many classes a pattern may have to fold across all of Unicode, which takes milliseconds each.
+pub(super) fn costly_classes(pattern: &Ast) -> usize {
+    ast::visit(pattern, Classes::default()).unwrap_or_else(|never| match never {})
+}
+
+#[derive(Default)]
+struct Classes {
+    count: usize,
+    any_is_wide: bool,
+    ignores_case: bool,
+}
+
+impl ast::Visitor for Classes {
+    type Output = usize;
+    type Err = std::convert::Infallible;
+
+    fn finish(self) -> Result<usize, Self::Err> {
+        Ok(if self.ignores_case && self.any_is_wide { self.count } else { 0 })
+    }
+
+    fn visit_pre(&mut self, node: &Ast) -> Result<(), Self::Err> {
+        let flags = match node {
+            Ast::Flags(it) => Some(&it.flags),
+            Ast::Group(group) => group.flags(),
+            _ => None,
+        };
+        self.ignores_case |= flags.is_some_and(|it| it.flag_state(Flag::CaseInsensitive) == Some(true));
+        self.any_is_wide |= matches!(node, Ast::ClassUnicode(_));
+        self.count += usize::from(matches!(node, Ast::ClassUnicode(_) | Ast::ClassBracketed(_)));
+        Ok(())
+    }
+
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), Self::Err> {
+        let is_wide = match item {
+            ClassSetItem::Empty(_) | ClassSetItem::Literal(_) | ClassSetItem::Union(_) => false,
+            ClassSetItem::Range(range) => !range.end.c.is_ascii(),
+            _ => true,
+        };
+        self.any_is_wide |= is_wide;
+        self.count += usize::from(is_wide);
+        Ok(())
     }
 }

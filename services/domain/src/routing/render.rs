@@ -58,13 +58,13 @@ pub(crate) struct Rendering<'a> {
 
 impl Rendering<'_> {
     pub(crate) fn task(&self, rule: &Name, route: Option<&Name>, action: &RuleAction) -> Rendered<Task> {
-        let once_for = match key_of(action) {
-            Some(key) => render(key, 2 * limits::REPLY_TEXT, |slot| self.identifier(slot))?,
-            None => self.event.to_string(),
-        };
+        let once_for = key_of(action).map(|key| render(key, 2 * limits::REPLY_TEXT, |slot| self.identifier(slot)));
+        let once_for = once_for.transpose()?;
         // Keyed, since the ledger keeps it and it may be made of text.
-        let key = self.keys.hash_verbatim(&json::encode(&(rule, route, action, once_for))).0;
-        Ok(Task { rule: rule.clone(), route: route.cloned(), action: action.clone(), key })
+        let hash = self.keys.hash_verbatim(&json::encode(&(rule, route, action, &once_for))).0;
+        // With the event first, new keys are stored side by side.
+        let key = if once_for.is_some() { hash } else { format!("{}_{hash:.16}", self.event) };
+        Ok(Task { rule: rule.clone(), route: route.cloned(), action: action.clone(), key, is_repeat: false })
     }
 
     /// `None` for an action that does nothing.

@@ -120,9 +120,12 @@ pub(super) fn as_markdown(text: &str) -> String {
 
 /// A checked URL that can stand alone or as a link's target, and cannot end that link.
 pub(super) fn as_link(url: &str) -> String {
-    let escaped =
-        |c: char| if "()[]\\*\"'".contains(c) { format!("%{:02X}", c as u32) } else { c.to_string() };
-    url.chars().map(escaped).collect()
+    let escaped = |(c, before): (char, char)| {
+        // Many sites need the `@` of `/@name` as it is, and there no platform takes it for a mention.
+        let is_markup = "()[]\\*\"'".contains(c) || (c == '@' && before != '/');
+        if is_markup { format!("%{:02X}", c as u32) } else { c.to_string() }
+    };
+    url.chars().zip([' '].into_iter().chain(url.chars())).map(escaped).collect()
 }
 
 #[cfg(test)]

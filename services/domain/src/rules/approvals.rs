@@ -12,11 +12,12 @@ use super::outbox::Origin;
 use crate::command::Answer;
 use crate::credential::new_code;
 use crate::policy;
-use crate::record::{Pending, Place, ReceiptKey, Triggered};
+use crate::record::{Pending, Place, Triggered};
 use crate::routing::approval_of;
 
 /// Longer than that of a run's question, since it is unique in the instance and not just in a thread.
 const CODE_LENGTH: usize = 10;
+const CANNOT_BE_DONE: &str = "was approved, but cannot be done now";
 const TIMEOUT_SECS: u32 = 86_400;
 
 impl Pass<'_> {
@@ -75,6 +76,8 @@ impl Pass<'_> {
         by: Decision,
     ) -> Result<&'static str, &'static str> {
         let Pending { cause, task, deed, .. } = pending;
+        let mut kept = self.rows.kept_events.get(&cause.event).ok_or(CANNOT_BE_DONE)?.clone();
+        kept.awaited = kept.awaited.saturating_sub(1);
         self.rows.approvals.delete(pending.code.clone());
         self.out.tally.text_bytes -= pending.bytes as i64;
         // Where the verdict was given, so that the approver's comment is found in its own thread.
@@ -82,24 +85,32 @@ impl Pass<'_> {
         if let Some(place) = pending.asked_in.as_ref().filter(|_| entry.comment.is_some()) {
             (entry.platform, entry.thread) = (Some(place.platform_name.clone()), Some(place.thread.clone()));
         }
-        let (kind, how) = match verdict {
+        let how = match verdict {
             QuestionState::Approved if self.catalog.rules().has(task) => {
                 self.record("action.approved", entry);
-                let is_done = self.perform(cause, task, deed);
-                return if is_done {
+                if self.perform(cause, task, deed, &mut kept) {
                     Ok("was approved")
                 } else {
-                    Err("was approved, but can no longer be done")
-                };
+                    Err(CANNOT_BE_DONE)
+                }
             }
             QuestionState::Approved => {
-                ("action.withdrawn", Err("was withdrawn, because its rule has changed"))
+                self.free_key(task);
+                self.record_failure("action.withdrawn", entry, &mut kept);
+                Err("was withdrawn, because its rule has changed")
             }
-            QuestionState::Denied => ("action.denied", Ok("was denied")),
-            _ => ("action.expired", Ok("got no answer in time, and is denied")),
+            QuestionState::Denied => {
+                self.free_key(task);
+                self.record("action.denied", entry);
+                Ok("was denied")
+            }
+            _ => {
+                self.free_key(task);
+                self.record_failure("action.expired", entry, &mut kept);
+                Ok("got no answer in time, and is denied")
+            }
         };
-        self.rows.receipts.delete(ReceiptKey::action(&task.key));
-        self.record(kind, entry);
+        self.keep(kept);
         how
     }
 

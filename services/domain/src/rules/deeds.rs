@@ -1,5 +1,7 @@
 //! A rule's actions: each is planned without a change, and then done once under its key.
 
+use std::collections::HashSet;
+
 use agenthub_protocol::Access;
 use agenthub_protocol::callback::CallbackBody;
 use agenthub_protocol::frame::Cause;
@@ -14,8 +16,10 @@ use super::start::{Start, Whereabouts};
 use super::triggers::Occasion;
 use super::{Pass, about_place};
 use crate::policy;
-use crate::record::{Deed, Place, ReceiptKey, Seen, Task, Triggered, Work};
+use crate::record::{Deed, Kept, Place, ReceiptKey, Seen, Task, Triggered, Work};
 use crate::routing::{Rendering, approval_of};
+
+const OUTBOX_FULL: &str = "outbox_full";
 
 pub(super) struct Plan {
     /// What to record of it, whatever becomes of it.
@@ -81,11 +85,12 @@ impl Pass<'_> {
     ) -> Vec<Plan> {
         let rendering = self.rendering(occasion);
         let job_of = |action: &RuleAction| {
-            let task = rendering.task(rule, route, action)?;
+            let mut task = rendering.task(rule, route, action)?;
+            task.is_repeat = self.seen(&ReceiptKey::action(&task.key)).is_some();
             let Some(deed) = rendering.deed(&task)? else { return Ok(None) };
             let ask = approval_of(action).and_then(|approval| approval.ask.as_ref());
             let ask_in = ask.map(|ask| rendering.place_to_ask(ask)).transpose()?;
-            Ok(Some(Job { is_done: self.is_done(occasion, &task.key), task, deed, ask_in }))
+            Ok(Some(Job { is_done: task.is_repeat && !occasion.again, task, deed, ask_in }))
         };
         let plan = |action: &RuleAction| {
             let job = job_of(action);
@@ -102,61 +107,69 @@ impl Pass<'_> {
         actions.iter().map(plan).collect()
     }
 
-    pub(super) fn is_done(&self, occasion: &Occasion, key: &str) -> bool {
-        !occasion.again && self.seen(&ReceiptKey::action(key)).is_some()
-    }
-
     pub(super) fn check_room_for<'a>(
         &self,
         plans: impl Iterator<Item = &'a Plan>,
         routers: usize,
     ) -> Result<(), Problem> {
         let (mut runs, mut bytes) = (routers, 0);
-        for Job { deed, ask_in, .. } in plans.filter_map(Plan::new_job) {
+        for Job { deed, .. } in plans.filter_map(Plan::new_job) {
             runs += usize::from(matches!(deed.work, Work::Run { .. }));
             bytes += deed.bytes();
-            ask_in.iter().chain([&deed.place]).try_for_each(|place| self.check_outbox(place))?;
         }
         self.check_room(runs, bytes)
     }
 
-    /// Says whether none was refused.
-    pub(super) fn carry_out(&mut self, occasion: &Occasion, plans: Vec<Plan>) -> bool {
-        let mut went_well = true;
+    pub(super) fn carry_out(&mut self, occasion: &Occasion, plans: Vec<Plan>, kept: &mut Kept) {
+        let mut keys = HashSet::new();
         for Plan { about, job } in plans {
+            let is_full = |place: &Place| self.check_outbox(place).is_err();
+            let refused = |why: &str| Decision { reason: Some(why.to_owned()), ..about.clone() };
             match job {
-                Err(why) => {
-                    self.record("action.refused", Decision { reason: Some(why.to_owned()), ..about });
-                    went_well = false;
-                }
+                Err(why) => self.record_failure("action.refused", refused(why), kept),
                 Ok(None) => self.record("action.done", about),
-                Ok(Some(job)) if job.is_done => self.record("action.skipped", about),
+                Ok(Some(job)) if job.is_done || !keys.insert(job.task.key.clone()) => {
+                    self.record("action.skipped", about)
+                }
+                Ok(Some(job)) if job.ask_in.as_ref().is_some_and(is_full) => {
+                    self.record_failure("action.refused", refused(OUTBOX_FULL), kept)
+                }
                 Ok(Some(job)) => {
                     self.note(ReceiptKey::action(&job.task.key), Seen::Done);
                     if approval_of(&job.task.action).is_some() {
+                        kept.awaited += 1;
                         self.await_approval(&occasion.cause, job);
                     } else {
-                        went_well &= self.perform(&occasion.cause, &job.task, &job.deed);
+                        self.perform(&occasion.cause, &job.task, &job.deed, kept);
                     }
                 }
             }
         }
-        went_well
     }
 
-    /// Says whether it was done. If not, its key is free again.
-    pub(super) fn perform(&mut self, cause: &Triggered, task: &Task, deed: &Deed) -> bool {
+    /// Says whether it was done.
+    pub(super) fn perform(&mut self, cause: &Triggered, task: &Task, deed: &Deed, kept: &mut Kept) -> bool {
         let about = about_task(cause, task, deed);
         let done = self.try_to_perform(cause, task, deed, about.clone());
         let is_done = done.is_ok();
         match done {
             Ok(done) => self.record("action.done", done),
             Err(why) => {
-                self.rows.receipts.delete(ReceiptKey::action(&task.key));
-                self.record("action.refused", Decision { reason: Some(why.to_owned()), ..about });
+                self.free_key(task);
+                self.record_failure(
+                    "action.refused",
+                    Decision { reason: Some(why.to_owned()), ..about },
+                    kept,
+                );
             }
         }
         is_done
+    }
+
+    pub(super) fn free_key(&mut self, task: &Task) {
+        if !task.is_repeat {
+            self.rows.receipts.delete(ReceiptKey::action(&task.key));
+        }
     }
 
     fn try_to_perform(
@@ -167,6 +180,7 @@ impl Pass<'_> {
         about: Decision,
     ) -> Result<Decision, &'static str> {
         let (origin, chain) = (Origin::of_trigger(place, cause), &cause.chain);
+        self.check_outbox(place).map_err(|_| OUTBOX_FULL)?;
         let (delivery, text_hash) = match work {
             Work::Post(text) => {
                 let (delivery, hash) = self.post_reply(origin, text, Some(RULE), None).ok_or("undeclared")?;
@@ -186,6 +200,7 @@ impl Pass<'_> {
                     .filter(|it| it.id == *agent_id && access != Access::None);
                 let whereabouts = Whereabouts { place, channel: None, user: &owner.id, is_direct: false };
                 let key = self.session_key(agent.ok_or("not_allowed")?, &whereabouts, access);
+                self.check_room(1, 0).map_err(|_| "plan_limit")?;
                 self.spend_wake(origin)?;
                 let mut run = self.new_run(Start {
                     place: place.clone(),
@@ -198,6 +213,7 @@ impl Pass<'_> {
                     trace: cause.trace.clone(),
                 });
                 run.add_waker(&owner, false);
+                run.was_approved = approval_of(&task.action).is_some();
                 return Ok(Decision {
                     run: Some(self.begin(run, input.clone())),
                     access: Some(access),

@@ -97,7 +97,7 @@ impl Pass<'_> {
             Some(Cause::Handoff { from }) => {
                 self.catalog.takers_of(from).iter().any(|it| it.id == run.agent_id)
             }
-            Some(Cause::Trigger { rule, .. }) => self.catalog.rules().named(rule).is_some(),
+            Some(Cause::Trigger { rule, .. }) => self.catalog.rules().allows(rule, run),
             _ => true,
         };
         is_wanted && self.orphaned(run).is_none() && run.wakers.iter().any(|waker| !waker.demoted)

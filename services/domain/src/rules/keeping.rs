@@ -1,4 +1,4 @@
-//! How long the hub has an event's text: by default only while a router needs it, or after a failure.
+//! How long the hub has an event's text: by default only while a router or an approver is awaited, or after a failure.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +21,8 @@ impl Pass<'_> {
         let before = self.rows.kept_events.peek(&kept.id).map(|it| it.bytes);
         self.out.tally.text_bytes -= before.unwrap_or(0) as i64;
         let until = kept.held_until.max(kept.at + self.retention());
-        if kept.routers > 0 || self.now < until {
-            kept.due_at = (kept.routers == 0).then_some(until);
+        if kept.awaited > 0 || self.now < until {
+            kept.due_at = (kept.awaited == 0).then_some(until);
             self.out.tally.text_bytes += kept.bytes as i64;
             self.rows.kept_events.put(kept.id.clone(), kept);
         } else if before.is_some() {

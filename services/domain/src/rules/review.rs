@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use agenthub_protocol::frame::Cause;
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::owner::{RunState, SessionState};
@@ -39,6 +40,10 @@ impl Pass<'_> {
         }
         if self.now >= self.expires_at(run) {
             return self.stop(run, RunState::Expired, "too_old", &Notice::Expired);
+        }
+        let is_a_rules = matches!(run.cause, Some(Cause::Trigger { .. } | Cause::Router { .. }));
+        if is_a_rules && run.state == RunState::Queued && !self.recheck_policy(run) {
+            return self.stop(run, RunState::Cancelled, "not_allowed", &Notice::AccessLost);
         }
         self.expire_questions(run);
         if run.ended_at.is_some() {

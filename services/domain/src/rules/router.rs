@@ -11,7 +11,7 @@ use agenthub_protocol::id::EventId;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::RunState;
-use agenthub_protocol::rule::{Router, Rule};
+use agenthub_protocol::rule::{Route, Router, Rule};
 
 use super::Pass;
 use super::start::Start;
@@ -28,24 +28,28 @@ impl Pass<'_> {
         (agent.spec.max_access != Some(Access::None)).then_some((router, agent))
     }
 
-    /// Says whether all is well, which it is for a rule without a router.
-    pub(super) fn start_router(&mut self, occasion: &Occasion, rule: &Rule, kept: &mut Kept) -> bool {
-        let Some(router) = &rule.router else { return true };
+    pub(super) fn start_router(&mut self, occasion: &Occasion, rule: &Rule, kept: &mut Kept) {
+        let Some(router) = &rule.router else { return };
         let (name, cause) = (&rule.name, &occasion.cause);
-        let key = router_key(name, &cause.event);
+        // A replay does not ask again for a choice that was made, or is being made.
+        match self.seen(&choice(name, &cause.event)).filter(|_| !occasion.again) {
+            Some(Seen::Done) => return self.record("router.skipped", occasion.about_rule(name, None)),
+            Some(Seen::Route(chosen))
+                if let Some(route) = router.routes.iter().find(|it| it.name == *chosen) =>
+            {
+                return self.take_route(occasion, name, route, kept);
+            }
+            _ => {}
+        }
         let agent = self.router_of(name).map(|(_, agent)| agent.clone()).ok_or("not_allowed");
-        let (agent, question) =
-            match agent.and_then(|agent| Ok((agent, self.rendering(occasion).question_for(router)?))) {
-                _ if self.is_done(occasion, &key) => {
-                    self.record("router.skipped", occasion.about_rule(name, None));
-                    return true;
-                }
-                Ok(ready) => ready,
-                Err(why) => {
-                    self.record("router.undecided", occasion.about_rule(name, Some(why)));
-                    return false;
-                }
-            };
+        let (agent, question) = match agent
+            .and_then(|agent| Ok((agent, self.rendering(occasion).question_for(router)?)))
+        {
+            Ok(ready) => ready,
+            Err(why) => {
+                return self.record_failure("router.undecided", occasion.about_rule(name, Some(why)), kept);
+            }
+        };
         let place = Place::new(occasion.source, &agent, occasion.facts.trigger.subject());
         let scope = format!("router {}", self.new_id()).into();
         let mut run = self.new_run(Start {
@@ -65,41 +69,45 @@ impl Pass<'_> {
         });
         run.repeats_actions = occasion.again;
         let run = self.begin(run, Arc::new(question));
-        kept.routers += 1;
-        self.note(ReceiptKey::action(&key), Seen::Done);
+        kept.awaited += 1;
+        self.note(choice(name, &cause.event), Seen::Done);
         self.record(
             "router.started",
             Decision { run: Some(run), agent: Some(agent.name.clone()), ..occasion.about_rule(name, None) },
         );
-        true
     }
 
     /// Call it once for every run that ends.
     pub(super) fn conclude_routing(&mut self, run: &Run, answer: Option<&str>) -> Option<()> {
         let Some(Cause::Router { rule, event }) = &run.cause else { return None };
         let (mut kept, catalog) = (self.rows.kept_events.get(event)?.clone(), self.catalog.clone());
-        kept.routers = kept.routers.saturating_sub(1);
+        kept.awaited = kept.awaited.saturating_sub(1);
         if let (KeptEvent::Trigger(trigger), Some(source)) =
             (kept.event.clone(), catalog.platform(kept.platform))
         {
             let cause =
                 Triggered { event: event.clone(), chain: run.chain.clone(), trace: run.trace.clone() };
             let facts = Facts { source: &source.name, trigger: &trigger };
-            if !self.take_route(
+            self.hear_router(
                 &Occasion { cause, source, facts, again: run.repeats_actions },
                 rule,
                 run,
                 answer,
-            ) {
-                self.hold(&mut kept);
-            }
+                &mut kept,
+            );
         }
         self.keep(kept);
         Some(())
     }
 
-    /// Says whether all went well.
-    fn take_route(&mut self, occasion: &Occasion, rule: &Name, run: &Run, answer: Option<&str>) -> bool {
+    fn hear_router(
+        &mut self,
+        occasion: &Occasion,
+        rule: &Name,
+        run: &Run,
+        answer: Option<&str>,
+        kept: &mut Kept,
+    ) {
         let catalog = self.catalog.clone();
         let route = match catalog.rules().named(rule).and_then(|rule| rule.router.as_ref()) {
             _ if run.state != RunState::Completed => Err("run_failed"),
@@ -107,18 +115,25 @@ impl Pass<'_> {
             None => Err("rule_changed"),
         };
         let about = Decision { run: Some(run.id.clone()), ..occasion.about_rule(rule, route.err()) };
-        let Ok(route) = route else {
-            self.rows.receipts.delete(ReceiptKey::action(&router_key(rule, &occasion.cause.event)));
-            self.record("router.undecided", about);
-            return route.err() == Some(NO_ROUTE_FITS);
-        };
-        self.record("router.chose", Decision { route: Some(route.name.clone()), ..about });
+        let choice = choice(rule, &occasion.cause.event);
+        self.rows.receipts.delete(choice.clone());
+        match route {
+            Err(NO_ROUTE_FITS) => self.record("router.undecided", about),
+            Err(_) => self.record_failure("router.undecided", about, kept),
+            Ok(route) => {
+                self.note(choice, Seen::Route(route.name.clone()));
+                self.record("router.chose", Decision { route: Some(route.name.clone()), ..about });
+                self.take_route(occasion, rule, route, kept);
+            }
+        }
+    }
+
+    fn take_route(&mut self, occasion: &Occasion, rule: &Name, route: &Route, kept: &mut Kept) {
         let plans = self.plan(occasion, rule, Some(&route.name), &route.actions);
-        self.carry_out(occasion, plans)
+        self.carry_out(occasion, plans, kept);
     }
 }
 
-/// A replay must not ask again for a choice that was made.
-fn router_key(rule: &Name, event: &EventId) -> String {
-    format!("router {rule} {event}")
+fn choice(rule: &Name, event: &EventId) -> ReceiptKey {
+    ReceiptKey::action(&format!("router {rule} {event}"))
 }

@@ -238,6 +238,7 @@ impl Pass<'_> {
 
     pub(super) fn put_rules(&mut self, book: &RuleBook) -> Result<Answer, Problem> {
         book.check_against(&self.catalog)?;
+        self.nudge(Nudge::OpenRuns);
         self.save_entry("saved", Entry::Rules(Arc::new(book.as_version(self.ledger_seq + 1))));
         Ok(Answer::Rules(Rules { rules: book.rules().to_vec() }))
     }

@@ -117,6 +117,7 @@ impl Pass<'_> {
             links: Vec::new(),
             handed_to: Vec::new(),
             repeats_actions: false,
+            was_approved: false,
             told_offline: false,
             reason: None,
             evidence: None,

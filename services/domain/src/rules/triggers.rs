@@ -82,9 +82,8 @@ impl Pass<'_> {
             let refusal = refusal.filter(|_| !outcomes.is_empty());
             let steps = pass.plan_steps(&occasion, if refusal.is_some() { &[] } else { &outcomes })?;
 
-            if let Some(earlier) = earlier {
-                pass.rows.receipts.delete(ReceiptKey::posted(source.id, &routed.text_hash));
-                let _ = (!steps.is_empty()).then(|| pass.take_hop(&earlier));
+            if let Some(earlier) = earlier.filter(|_| !steps.is_empty()) {
+                let _ = pass.take_hop(&earlier);
             }
             pass.record(
                 "trigger.received",
@@ -105,11 +104,11 @@ impl Pass<'_> {
             );
             let rules = match refusal {
                 Some(why) => {
-                    pass.record(
+                    pass.record_failure(
                         "trigger.refused",
                         Decision { reason: Some(why.to_owned()), ..occasion.about() },
+                        &mut kept,
                     );
-                    pass.hold(&mut kept);
                     Vec::new()
                 }
                 None => pass.follow(&occasion, steps, &mut kept),
@@ -156,30 +155,26 @@ impl Pass<'_> {
         Ok(steps)
     }
 
-    /// Gives the rules that matched. A trigger with which anything went wrong is held for a replay.
+    /// Gives the rules that matched.
     pub(super) fn follow(&mut self, occasion: &Occasion, steps: Vec<Step>, kept: &mut Kept) -> Vec<Name> {
         let mut matched = Vec::new();
         for (rule, plans) in steps {
             matched.extend(plans.is_ok().then(|| rule.name.clone()));
-            let went_well = match plans {
+            match plans {
                 Err(why) => {
-                    self.record("rule.failed", occasion.about_rule(&rule.name, Some(why)));
-                    false
+                    self.record_failure("rule.failed", occasion.about_rule(&rule.name, Some(why)), kept)
                 }
                 Ok(plans)
                     if (rule.router.is_some() || plans.iter().any(Plan::has_effect))
                         && !self.spend_match(rule) =>
                 {
-                    self.record("rule.limited", occasion.about_rule(&rule.name, None));
-                    false
+                    self.record_failure("rule.limited", occasion.about_rule(&rule.name, None), kept);
                 }
                 Ok(plans) => {
                     self.record("rule.matched", occasion.about_rule(&rule.name, None));
-                    self.carry_out(occasion, plans) & self.start_router(occasion, rule, kept)
+                    self.carry_out(occasion, plans, kept);
+                    self.start_router(occasion, rule, kept);
                 }
-            };
-            if !went_well {
-                self.hold(kept);
             }
         }
         if matched.is_empty() {
@@ -188,7 +183,9 @@ impl Pass<'_> {
         matched
     }
 
-    pub(super) fn hold(&self, kept: &mut Kept) {
+    /// A trigger with which anything went wrong is held for a replay.
+    pub(super) fn record_failure(&mut self, kind: &str, entry: Decision, kept: &mut Kept) {
+        self.record(kind, entry);
         kept.held_until = self.now + KEPT_FOR_RETRY;
     }
 

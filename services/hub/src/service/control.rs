@@ -70,7 +70,7 @@ impl Service {
             Operation::DeleteDelivery => Change::DeleteDelivery(existing("undelivered callback", target)?),
             Operation::PutRules => {
                 let Rules { rules } = parse(body)?;
-                Change::PutRules(self.aside(|| RuleBook::new(rules)).await??)
+                Change::PutRules(self.on_rules(instance, || RuleBook::new(rules)).await??)
             }
             verdict @ (Operation::Approve | Operation::Deny) => Change::GiveVerdict {
                 code: existing("open approval", target)?,

@@ -134,13 +134,17 @@ impl Service {
         self.call(instance, command.await?).await
     }
 
-    /// Reads a request of this many bytes.
+    /// Reads a request of this many bytes: a large one on a thread that may block, and in its turn.
     async fn prepare(
         &self,
         bytes: usize,
         read: impl FnOnce() -> Result<Command, Problem> + Send + 'static,
     ) -> Result<Command, Problem> {
-        if bytes <= INLINE_BYTES { read() } else { self.aside(read).await? }
+        if bytes <= INLINE_BYTES {
+            return read();
+        }
+        let _turn = self.large_parses.acquire().await;
+        tokio::task::spawn_blocking(read).await.unwrap_or_else(|_| Err(Problem::unavailable()))
     }
 
     /// Turns a stranger away before their request costs a parse or a place in a commit.

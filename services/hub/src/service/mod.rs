@@ -12,6 +12,7 @@ use std::pin::Pin;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use agenthub_bus::Turns;
 use agenthub_domain::command::{Answer, Command};
 use agenthub_domain::record::InstanceId;
 use agenthub_protocol::json;
@@ -52,8 +53,10 @@ pub(crate) struct Parts {
 #[derive(Clone)]
 pub(crate) struct Service {
     parts: Arc<Parts>,
-    /// One turn a core at large comments and costly rules, so that they cannot take all of them.
-    heavy_work: Arc<Semaphore>,
+    /// One turn a core at parsing large comments, so that they cannot take all of them.
+    large_parses: Arc<Semaphore>,
+    /// Apart from those, so that costly rules hold up no comment.
+    rule_work: Turns,
 }
 
 impl Deref for Service {
@@ -67,7 +70,11 @@ impl Deref for Service {
 impl Service {
     pub(crate) fn new(parts: Parts) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { parts: Arc::new(parts), heavy_work: Arc::new(Semaphore::new(cores)) }
+        Self {
+            parts: Arc::new(parts),
+            large_parses: Arc::new(Semaphore::new(cores)),
+            rule_work: Turns::new(cores.div_ceil(2)),
+        }
     }
 
     pub(crate) fn routes(&self) -> Routes {
@@ -81,13 +88,13 @@ impl Service {
         self.commands.call(instance, command).await.map(encode)
     }
 
-    /// Does work that would hold up a runtime thread on one that may block, and in its turn.
-    async fn aside<T: Send + 'static>(
+    /// Compiles or tries an instance's rules, in its turn.
+    async fn on_rules<T: Send + 'static>(
         &self,
+        instance: InstanceId,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Problem> {
-        let _turn = self.heavy_work.acquire().await;
-        tokio::task::spawn_blocking(work).await.map_err(|_| Problem::unavailable())
+        self.rule_work.run(instance.0, work).await.ok_or_else(Problem::unavailable)
     }
 
     /// Our side of a link, until we have stopped: the messages, and an empty one whenever `wants_work` flips.

@@ -35,7 +35,10 @@ impl Service {
                     let (rules, source, trigger) =
                         (catalog.rules().clone(), source.name.clone(), routed.trigger.clone());
                     let matches = match rules.try_on(&source, &trigger, Effort::Quick) {
-                        None => self.aside(move || rules.try_on(&source, &trigger, Effort::Full)).await?,
+                        None => {
+                            self.on_rules(instance, move || rules.try_on(&source, &trigger, Effort::Full))
+                                .await?
+                        }
                         matches => matches,
                     };
                     routed.matches = matches.map(Arc::new);
@@ -58,7 +61,7 @@ impl Service {
         let keys = self.store.keys(instance).await.map_err(unavailable)?;
         let command = |catalog: Arc<Catalog>| {
             let (kept, keys, token) = (kept.clone(), keys.clone(), token.clone());
-            self.aside(move || {
+            self.on_rules(instance, move || {
                 let event = prepare(&kept, &catalog, &keys, Effort::Full);
                 Command::Owner { token, change: Box::new(Change::Rerun { id: kept.id, event, again }) }
             })

@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use agenthub_protocol::trigger::Trigger;
 use cel::{IdedExpr, ParseError};
+use regex_syntax::ast::parse::ParserBuilder;
 
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
 use regex::RegexBuilder;
 
 use super::{Condition, ENV, MATCHES_PATTERN, Meter, NOT_A_BOOLEAN, Shared, Trial, WRONG_TYPE};
-use crate::routing::cost::{Cost, places_in};
+use crate::routing::cost::{Cost, costly_classes, places_in};
 use crate::routing::facts::{Facts, Field};
 use crate::routing::template::Flaw;
 
 const MAX_BYTES: usize = 2 << 10;
 const MAX_DEPTH: u16 = 24;
 const MAX_PATTERNS: usize = 128;
+const MAX_COSTLY_CLASSES: usize = 64;
 /// Of one compiled pattern, and again of the cache that a search builds.
 const PATTERN_BYTES: usize = 256 << 10;
 /// None gives a result much larger than its arguments, or takes longer than reading them.
@@ -224,12 +226,15 @@ impl Walk<'_> {
             return Err(refuse(format!("the rules may have {MAX_PATTERNS} patterns in all")));
         }
         let last_line = |error: String| refuse(error.lines().last().unwrap_or_default().to_owned());
+        let syntax = ParserBuilder::new().nest_limit(MAX_DEPTH.into()).build().parse(pattern);
+        self.shared.costly_classes += costly_classes(&syntax.map_err(|error| last_line(error.to_string()))?);
+        if self.shared.costly_classes > MAX_COSTLY_CLASSES {
+            return Err(refuse(format!(
+                "patterns that ignore case may have {MAX_COSTLY_CLASSES} classes beyond ASCII in all"
+            )));
+        }
         let mut builder = RegexBuilder::new(pattern);
-        let regex = builder
-            .size_limit(PATTERN_BYTES)
-            .dfa_size_limit(PATTERN_BYTES)
-            .nest_limit(MAX_DEPTH.into())
-            .build();
+        let regex = builder.size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES).build();
         let regex = regex.map_err(|error| last_line(error.to_string()))?;
         let places = places_in(&regex_syntax::parse(pattern).map_err(|error| last_line(error.to_string()))?);
 

@@ -43,6 +43,7 @@ pub(super) struct Condition {
 #[derive(Debug, Default)]
 pub(super) struct Shared {
     patterns: Arc<Vec<Regex>>,
+    costly_classes: usize,
     is_read: [bool; Field::COUNT],
 }
 
