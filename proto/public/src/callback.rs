@@ -121,6 +121,11 @@ pub struct Post {
     pub url: Option<String>,
 }
 
+/// Whether a platform that answers a callback with this status would say no again.
+pub fn is_rejection(status: u16) -> bool {
+    (400..500).contains(&status) && status != 408 && status != 429
+}
+
 /// What a platform may answer a callback with. Any other body is ignored.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct CallbackAnswer {

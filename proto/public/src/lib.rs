@@ -15,6 +15,7 @@ pub mod name;
 pub mod owner;
 pub mod problem;
 pub mod provider;
+pub mod pull;
 pub mod question;
 pub mod replay;
 pub mod rule;

@@ -110,7 +110,7 @@ impl fmt::Display for NamePattern {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PlatformSpec {
-    /// Required unless the platform takes no callbacks, as a source of triggers may.
+    /// Required unless the platform takes no callbacks, as a source of triggers may, or they are pulled.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, format = "uri")]
     pub callback: Option<Url>,
@@ -138,6 +138,9 @@ pub struct PlatformSpec {
     /// Whether wakes and callbacks carry a token with which their run can be watched.
     #[serde(default)]
     pub watch: bool,
+    /// Whether its callbacks wait to be pulled, instead of being sent.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub pull: bool,
 }
 
 impl PlatformSpec {
@@ -158,6 +161,7 @@ impl PlatformSpec {
             custom_actions: BTreeMap::new(),
             progress: Progress::default(),
             watch: false,
+            pull: false,
         }
     }
 }

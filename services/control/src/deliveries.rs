@@ -1,21 +1,31 @@
 //! `/v1/deliveries`
 
+use std::time::Duration;
+
 use agenthub_domain::view;
+use agenthub_protocol::json;
 use agenthub_protocol::owner::{Delivery, DeliveryQuery, Page};
 use agenthub_protocol::problem::Problem;
+use agenthub_protocol::pull::{Pull, PullReport, Pulled};
 use agenthub_rpc::Operation;
-use agenthub_web::{Path, Query};
+use agenthub_web::{Path, Query, RawBody};
+use tokio::time::{Instant, sleep};
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, show, unavailable};
+use crate::owner::{Owner, named, show, unavailable};
 use crate::paging::Paging;
 use crate::{Reply, Routes};
+
+const LONGEST_WAIT_SECS: u32 = 20;
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_deliveries))
         .routes(routes!(get_delivery, delete_delivery))
         .routes(routes!(resend_delivery))
+        .routes(routes!(pull))
+        .routes(routes!(report_pulled))
 }
 
 /// List undelivered callbacks, oldest first
@@ -56,4 +66,32 @@ async fn delete_delivery(owner: Owner, Path(id): Path) -> Reply {
 )]
 async fn resend_delivery(owner: Owner, Path(id): Path) -> Reply {
     owner.change(Operation::ResendDelivery, id, None).await
+}
+
+/// Lease the signed callbacks of a platform that has `pull`
+#[utoipa::path(
+    post, path = "/v1/platforms/{name}/pull", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
+    request_body = Pull, responses((status = 200, description = "OK", body = Pulled)),
+)]
+async fn pull(owner: Owner, Path(name): Path, RawBody(body): RawBody) -> Reply {
+    let Pull { wait_secs } = if body.is_empty() { Pull::default() } else { json::parse(&body)? };
+    let platform = named(owner.catalog.platforms(), "platform", &name)?;
+    let until = Instant::now() + Duration::from_secs(wait_secs.min(LONGEST_WAIT_SECS).into());
+    while platform.spec.pull
+        && Instant::now() < until
+        && !owner.is_stopping()
+        && !owner.tenant.has_pullable(platform.id).await.map_err(unavailable)?
+    {
+        sleep(LOOK_EVERY).await;
+    }
+    owner.change(Operation::Pull, name, None).await
+}
+
+/// Report what the platform answered to a pulled callback
+#[utoipa::path(
+    post, path = "/v1/deliveries/{id}/report", tag = "owner", security(("owner" = [])), params(("id" = String, Path)),
+    request_body = PullReport, responses((status = 204, description = "Noted")),
+)]
+async fn report_pulled(owner: Owner, Path(id): Path, body: RawBody) -> Reply {
+    owner.change(Operation::ReportPulled, id, Some(body)).await
 }

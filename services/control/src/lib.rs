@@ -25,6 +25,7 @@ use agenthub_store::{Directory, Store};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use tokio_util::sync::CancellationToken;
 
 use utoipa_axum::router::OpenApiRouter;
 
@@ -37,13 +38,14 @@ pub struct Control {
     rates: RateLimiter,
     /// Turns at verifying and replaying, so that those leave cores and connections for the rest.
     heavy_work: Turns,
+    stop: CancellationToken,
 }
 
 type Routes = OpenApiRouter<Control>;
 type Reply = Result<axum::response::Response, agenthub_web::Refusal>;
 
 impl Control {
-    pub fn new(store: Store, hubs: &Hubs) -> Self {
+    pub fn new(store: Store, hubs: &Hubs, stop: CancellationToken) -> Self {
         let open = |channel, nothing| async { ControlClient::new(channel).link(nothing).await };
         Self {
             directory: Directory::new(store.clone()),
@@ -51,6 +53,7 @@ impl Control {
             hubs: Arc::new(Links::open(hubs, open, drop)),
             rates: RateLimiter::new(None),
             heavy_work: Turns::new(2),
+            stop,
         }
     }
 

@@ -71,6 +71,11 @@ impl FromRequestParts<Control> for Owner {
 }
 
 impl Owner {
+    /// The process is stopping, and waits for this request.
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.control.stop.is_cancelled()
+    }
+
     pub(crate) fn token_hash(&self) -> TokenHash {
         TokenHash::of(&self.token)
     }

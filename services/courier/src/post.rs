@@ -4,13 +4,14 @@ use std::error::Error;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use agenthub_protocol::callback::is_rejection;
 use agenthub_protocol::signature::{Secret, signed_headers};
 use agenthub_rpc::send_report::Failure;
 use agenthub_rpc::{PROVIDER, Parcel};
 use agenthub_telemetry::{Span, metrics};
 use ipnet::IpNet;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Client, ClientBuilder, StatusCode};
+use reqwest::{Client, ClientBuilder};
 use url::Url;
 
 use crate::guard::{Guard, Refused};
@@ -76,10 +77,10 @@ impl Poster {
         if status.is_success() {
             return Ok(if body.len() <= wanted { body } else { Vec::new() });
         }
-        let may_pass = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+
         Err(Failure {
             retry_after_secs,
-            ..failure(format_args!("http {}", status.as_u16()), status.is_client_error() && !may_pass)
+            ..failure(format_args!("http {}", status.as_u16()), is_rejection(status.as_u16()))
         })
     }
 }

@@ -10,6 +10,7 @@ use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello, Run
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{self, AgentSpec, DaemonSpec, PlatformSpec, Rotation, SettingsPatch};
+use agenthub_protocol::pull::{PullReport, Pulled};
 use agenthub_protocol::question::{Question, QuestionStatus};
 use agenthub_protocol::replay::Reran;
 use agenthub_protocol::rule::Rules;
@@ -150,6 +151,8 @@ pub enum Change {
     WatchRun(RunId),
     CancelRun(RunId),
     RetryRun(RunId),
+    Pull(Name),
+    ReportPulled(DeliveryId, PullReport),
     ResendDelivery(DeliveryId),
     DeleteDelivery(DeliveryId),
 }
@@ -189,6 +192,7 @@ pub enum Answer {
     WatchToken(owner::WatchToken),
     Schedule(Box<Schedule>),
     Rules(Rules),
+    Pulled(Pulled),
     Reran(Reran),
     Run(Box<owner::Run>),
     Delivery(Box<owner::Delivery>),
@@ -333,7 +337,9 @@ impl Command {
                 Change::PutPlatform(..)
                 | Change::PutSchedule(..)
                 | Change::PutRules(_)
-                | Change::GiveVerdict { .. } => LABORIOUS,
+                | Change::GiveVerdict { .. }
+                | Change::Pull(_) => LABORIOUS,
+                Change::ReportPulled(_, report) => report.body.len(),
                 _ => 0,
             },
             Self::Act { action: Action::Custom(custom), .. } => {

@@ -39,10 +39,12 @@ pub struct Rows {
     pub queued: Table<Front<Queue>, Vec<RunId>>,
     /// The longest-due deliveries of a platform, as stored.
     pub due: Table<Front<PlatformId>, Vec<DeliveryId>>,
+    /// Its oldest that wait to be pulled, as stored.
+    pub pullable: Table<Front<PlatformId>, Vec<DeliveryId>>,
 }
 
 impl Rows {
-    fn tables(&mut self) -> [&mut dyn AnyTable; 14] {
+    fn tables(&mut self) -> [&mut dyn AnyTable; 15] {
         let Self {
             threads,
             receipts,
@@ -58,6 +60,7 @@ impl Rows {
             timetable,
             queued,
             due,
+            pullable,
         } = self;
         [
             threads,
@@ -74,6 +77,7 @@ impl Rows {
             timetable,
             queued,
             due,
+            pullable,
         ]
     }
 

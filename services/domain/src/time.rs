@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct Millis(pub i64);
 
 impl Millis {
+    /// For a timer that is not to fire: the year 9000.
+    pub const NEVER: Self = Self(221_845_392_000_000);
+
     pub fn plus_secs(self, secs: u32) -> Self {
         self + Duration::from_secs(secs.into())
     }

@@ -66,7 +66,7 @@ pub fn delivery(delivery: &Delivery) -> owner::Delivery {
         attempts: delivery.failures,
         last_error: delivery.last_error.clone(),
         created_at: delivery.created_at.into(),
-        next_attempt_at: delivery.stage.send_at().map(Into::into),
+        next_attempt_at: delivery.stage.send_at().filter(|at| *at != Millis::NEVER).map(Into::into),
     }
 }
 

@@ -18,8 +18,10 @@ use utoipa_axum::routes;
 
 use crate::calls::Calls;
 
-const FEATURES: [&str; 16] = [
+const FEATURES: [&str; 18] = [
     "events",
+    "pull",
+    "transfer",
     "triggers",
     "replay",
     "daemon",

@@ -5,8 +5,9 @@ use std::fmt::Write;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use agenthub_domain::catalog::{Catalog, DaemonId};
+use agenthub_domain::catalog::{Catalog, DaemonId, PlatformId};
 use agenthub_domain::record::{Delivery, InstanceId, Kept, Link, Pending, Run, Schedule};
+use agenthub_domain::time::Millis;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 
 use agenthub_protocol::name::{Key, Name};
@@ -73,6 +74,11 @@ impl Tenant {
             ("CASE WHEN erase_at IS NULL THEN 0 ELSE 1 END =", is_dead),
         ];
         self.records(filters, "id", limit).await
+    }
+
+    pub async fn has_pullable(&self, platform: PlatformId) -> Result<bool> {
+        let filters = [("platform =", Some(platform.into())), ("send_at >=", Some(Millis::NEVER.into()))];
+        Ok(!self.select("id FROM deliveries", filters, "send_at, id", 1).await?.is_empty())
     }
 
     pub async fn schedule(&self, name: &Name) -> Result<Option<Schedule>> {

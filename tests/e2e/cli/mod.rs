@@ -6,6 +6,7 @@ mod connect;
 mod credentials;
 mod doctor;
 mod instances;
+mod listen;
 mod mcp;
 mod network;
 mod owner_verbs;

@@ -4,7 +4,9 @@ use axum::http::StatusCode;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Client, Cluster, Daemon, Instance, Sender, Stage, eventually, mention, text};
+use crate::harness::{
+    Answer, Client, Cluster, Daemon, Instance, Sender, Stage, eventually, mention, text, until,
+};
 
 const DOCUMENT: &str = include_str!("../../../proto/public/openapi.json");
 const OPEN_TO_ALL: [&str; 1] = ["/v1"];
@@ -135,6 +137,8 @@ impl Call {
             ("put", "/v1/platforms/{name}") => {
                 json!({"callback": "https://callback.invalid/", "visibility": "public", "agents": ["claude"]})
             }
+            ("post", "/v1/platforms/{name}/pull") => json!({}),
+            ("post", "/v1/deliveries/{id}/report") => json!({"attempt": 1, "status": 204}),
             ("put", "/v1/rules") => json!({"rules": []}),
             ("post", "/v1/ledger/replay" | "/v1/ledger/replay/{event}") => json!({}),
             ("patch", "/v1/settings") => json!({"hop_limit": 1}),
@@ -191,6 +195,13 @@ async fn no_operation_shows_or_changes_anything_of_another_instance() {
         let (victim, neighbour) = (format!("victim-{number}"), format!("neighbour-{number}"));
         let (victim, neighbour) =
             tokio::join!(Tenant::furnish(&cluster, &victim), Tenant::furnish(&cluster, &neighbour));
+        if template.ends_with("/pull") {
+            victim.stage.tracker.change(json!({"pull": true})).await;
+            until("its callback to wait", async || {
+                victim.stage.hub.owner().list("/v1/deliveries").await[0]["next_attempt_at"].is_null()
+            })
+            .await;
+        }
         let call = Call::aimed_at(&victim, method, template, about);
         let before = victim.state(&cluster).await;
 

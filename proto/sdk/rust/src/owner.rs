@@ -8,6 +8,7 @@ use agenthub_protocol::owner::{
     Agent, AgentSpec, Daemon, DaemonSpec, Delivery, DeliveryQuery, LedgerQuery, NameQuery, OwnerToken, Page,
     PairingCode, Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch, WatchToken,
 };
+use agenthub_protocol::pull::{Pull, PullReport, Pulled};
 use agenthub_protocol::replay::{Replay, Replayed, Reran, Rerun};
 use agenthub_protocol::rule::{Approval, Rules};
 use agenthub_protocol::schedule::{Schedule, ScheduleSpec};
@@ -171,6 +172,15 @@ impl Owner {
     /// Erases an undelivered callback, which unblocks its thread.
     pub async fn delete_delivery(&self, id: &DeliveryId) -> Result<(), Error> {
         send(self.request(Method::DELETE, &["deliveries", id.as_str()])).await
+    }
+
+    /// Leases the callbacks of a platform that has `pull`. Each then needs [`Self::report_pulled`].
+    pub async fn pull(&self, platform: &Name, pull: &Pull) -> Result<Pulled, Error> {
+        send(self.request(Method::POST, &["platforms", platform.as_str(), "pull"]).json(pull)).await
+    }
+
+    pub async fn report_pulled(&self, id: &DeliveryId, report: &PullReport) -> Result<(), Error> {
+        send(self.request(Method::POST, &["deliveries", id.as_str(), "report"]).json(report)).await
     }
 
     pub async fn ledger(&self, query: &LedgerQuery) -> Result<Page<LedgerEntry>, Error> {

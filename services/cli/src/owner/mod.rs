@@ -6,6 +6,7 @@ mod connection;
 pub mod daemon;
 mod deliveries;
 mod ledger;
+mod listen;
 pub mod listing;
 mod login;
 mod platform;
@@ -57,6 +58,8 @@ pub enum Command {
     Runs(Options<runs::Args>),
     /// List, resend and erase callbacks that have not arrived
     Deliveries(Options<deliveries::Args>),
+    /// Pass a platform's callbacks on to a URL that the hub cannot call, such as one on this machine
+    Listen(Options<listen::Args>),
     /// List, export, verify and replay the hub's decisions
     Ledger(Options<ledger::Args>),
     /// Show or change the instance's settings
@@ -98,6 +101,7 @@ pub async fn run(command: Command, format: Format) -> Result<()> {
         Command::Ledger(Options { target, args }) => connected(target, format, args, ledger::run).await,
         Command::Rules(Options { target, args }) => connected(target, format, args, rules::run).await,
         Command::Approvals(Options { target, args }) => connected(target, format, args, approvals::run).await,
+        Command::Listen(Options { target, args }) => connected(target, format, args, listen::run).await,
         Command::Why(Options { target, args }) => connected(target, format, args, why::run).await,
         Command::Settings(Options { target, args }) => connected(target, format, args, settings::run).await,
         Command::Login(args) => login::login(args, format).await,

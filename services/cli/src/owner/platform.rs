@@ -22,7 +22,8 @@ pub enum Verb {
     /// Connect a platform, and print its secret
     #[command(mut_args(|arg| {
         match arg.get_id().as_str() {
-            "callback" | "visibility" | "agents" => arg.required_unless_present("triggers_only"),
+            "callback" => arg.required_unless_present_any(["triggers_only", "pull"]),
+"visibility" | "agents" => arg.required_unless_present("triggers_only"),
             _ => arg,
         }
     }))]
@@ -75,6 +76,9 @@ pub struct Fields {
     /// How it is shown that a run is under way
     #[arg(long, value_parser = one_of::<Progress>(Progress::VARIANTS))]
     progress: Option<Progress>,
+    /// Whether its callbacks wait for `agenthub listen`, instead of being sent
+    #[arg(long, value_name = "BOOL")]
+    pull: Option<bool>,
     /// Whether it gets a token for watching each run
     #[arg(long, value_name = "BOOL")]
     watch: Option<bool>,
@@ -113,6 +117,7 @@ impl Fields {
         spec.actions = self.actions.map_or(spec.actions, FromIterator::from_iter);
         spec.custom_actions = self.custom_actions.unwrap_or(spec.custom_actions);
         spec.progress = self.progress.unwrap_or(spec.progress);
+        spec.pull = self.pull.unwrap_or(spec.pull);
         spec.watch = self.watch.unwrap_or(spec.watch);
         let Approvers { roles, users } = spec.approvers;
         spec.approvers = Approvers {
@@ -185,6 +190,7 @@ impl Record for Platform {
             ("custom-actions", joined(self.spec.custom_actions.keys())),
             ("progress", self.spec.progress.to_string()),
             ("watch", joined(self.spec.watch.then_some(true))),
+            ("pull", joined(self.spec.pull.then_some(true))),
             ("roles", rules(&self.spec.roles)),
             ("users", rules(&self.spec.users)),
             ("approver-roles", joined(&self.spec.approvers.roles)),

@@ -122,6 +122,7 @@ impl Process {
                     let control = Control::new(
                         self.readiness.store.clone().context("`control` needs the database")?,
                         hubs,
+                        stop,
                     );
                     router = router.merge(control.router()).merge(routes::openapi()?);
                     self.readiness.needs(move || control.is_linked());

@@ -34,6 +34,8 @@ pub enum DeliveryStage {
     /// Behind another callback of its thread.
     Blocked,
     DueAt(Millis),
+    /// Until its platform's owner pulls it.
+    Pullable,
     /// With a courier, and due again if no report comes in time.
     LeasedUntil(Millis),
     /// Given up, and erased at this time unless it is resent.
@@ -44,6 +46,7 @@ impl DeliveryStage {
     pub fn send_at(self) -> Option<Millis> {
         match self {
             Self::DueAt(at) | Self::LeasedUntil(at) => Some(at),
+            Self::Pullable => Some(Millis::NEVER),
             Self::Blocked | Self::DeadUntil(_) => None,
         }
     }

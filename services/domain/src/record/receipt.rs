@@ -44,6 +44,11 @@ impl ReceiptKey {
         Self::of_instance("rule", name)
     }
 
+    /// When its callbacks were last pulled.
+    pub fn pulled(platform: PlatformId) -> Self {
+        Self { platform, key: "pulled".to_owned() }
+    }
+
     /// A callback that a rule sent.
     pub fn sent(delivery: &DeliveryId) -> Self {
         Self::of_instance("sent", delivery)

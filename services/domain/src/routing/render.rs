@@ -58,7 +58,8 @@ pub(crate) struct Rendering<'a> {
 
 impl Rendering<'_> {
     pub(crate) fn task(&self, rule: &Name, route: Option<&Name>, action: &RuleAction) -> Rendered<Task> {
-        let once_for = key_of(action).map(|key| render(key, 2 * limits::REPLY_TEXT, |slot| self.identifier(slot)));
+        let once_for =
+            key_of(action).map(|key| render(key, 2 * limits::REPLY_TEXT, |slot| self.identifier(slot)));
         let once_for = once_for.transpose()?;
         // Keyed, since the ledger keeps it and it may be made of text.
         let hash = self.keys.hash_verbatim(&json::encode(&(rule, route, action, &once_for))).0;

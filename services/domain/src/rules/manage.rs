@@ -44,6 +44,8 @@ impl Pass<'_> {
             }
             Change::CancelRun(id) => self.change_run(id, Self::cancel),
             Change::RetryRun(id) => self.change_run(id, Self::retry),
+            Change::Pull(name) => self.pull(name),
+            Change::ReportPulled(id, report) => self.report_pulled(id, report),
             Change::ResendDelivery(id) => self.resend(id),
             Change::DeleteDelivery(id) => {
                 self.delivery(id)?;
@@ -105,7 +107,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn delivery(&self, id: &DeliveryId) -> Result<&Delivery, Problem> {
+    pub(super) fn delivery(&self, id: &DeliveryId) -> Result<&Delivery, Problem> {
         self.rows.deliveries.get(id).ok_or_else(|| Problem::not_found("undelivered callback", id))
     }
 
@@ -114,10 +116,10 @@ impl Pass<'_> {
         self.record("delivery.resent", about_delivery(&delivery));
         match delivery.stage {
             DeliveryStage::DeadUntil(_) => {
-                self.join_outbox(Delivery { failures: 0, rejections: 0, ..delivery })
+                self.join_outbox(true, Delivery { failures: 0, rejections: 0, ..delivery })
             }
             DeliveryStage::DueAt(_) => self.make_due(id),
-            DeliveryStage::Blocked | DeliveryStage::LeasedUntil(_) => {}
+            DeliveryStage::Blocked | DeliveryStage::Pullable | DeliveryStage::LeasedUntil(_) => {}
         }
         Ok(Answer::Delivery(Box::new(view::delivery(self.delivery(id)?))))
     }

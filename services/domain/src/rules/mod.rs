@@ -22,6 +22,7 @@ mod manage;
 mod notice;
 mod outbox;
 mod progress;
+mod pull;
 mod questions;
 mod reports;
 mod rerun;

@@ -176,28 +176,34 @@ impl Pass<'_> {
             .effects
             .extend(origin.run.map(|run| Effect::Show(run.clone(), Live::Callback(callback.clone()))));
         self.rows.callbacks.put(id.clone(), callback);
-        self.join_outbox(Delivery {
-            id: id.clone(),
-            place: origin.place.clone(),
-            run: origin.run.cloned(),
-            correlation: origin.correlation.cloned(),
-            kind,
-            text_bytes,
-            created_at: self.now,
-            stage: DeliveryStage::Blocked,
-            lease: 0,
-            failures: 0,
-            rejections: 0,
-            last_error: None,
-            trace: origin.trace.cloned(),
-        });
+        // A request for history posts nothing, and an activity that edits no comment may come at any time.
+        let is_in_order =
+            kind != ActionType::History && (kind != ActionType::Activity || origin.replaces.is_some());
+        self.join_outbox(
+            is_in_order,
+            Delivery {
+                id: id.clone(),
+                place: origin.place.clone(),
+                run: origin.run.cloned(),
+                correlation: origin.correlation.cloned(),
+                kind,
+                text_bytes,
+                created_at: self.now,
+                stage: DeliveryStage::Blocked,
+                lease: 0,
+                failures: 0,
+                rejections: 0,
+                last_error: None,
+                trace: origin.trace.cloned(),
+            },
+        );
         Some(id)
     }
 
-    pub(super) fn join_outbox(&mut self, delivery: Delivery) {
+    pub(super) fn join_outbox(&mut self, is_in_order: bool, delivery: Delivery) {
         let id = delivery.id.clone();
-        // A request for history posts nothing, so it need not wait its turn.
-        let is_first = delivery.kind == ActionType::History || {
+
+        let is_first = !is_in_order || {
             let outbox =
                 &mut self.rows.threads.get_or_put(&delivery.place.thread_key(), Thread::default).outbox;
             outbox.push_back(id.clone());
@@ -236,6 +242,15 @@ impl Pass<'_> {
                         }
                     }
                 }
+                Some(platform) if platform.spec.pull => {
+                    for id in self.due(platform.id, newly_due, SET_ASIDE_AT_ONCE) {
+                        self.rows
+                            .deliveries
+                            .get_mut(&id)
+                            .into_iter()
+                            .for_each(|it| it.stage = DeliveryStage::Pullable);
+                    }
+                }
                 Some(platform) => {
                     let under_way = self.world.sends_under_way.get(&platform.id).copied().unwrap_or(0);
                     let free = self.world.sends_per_platform.saturating_sub(under_way);
@@ -271,15 +286,23 @@ impl Pass<'_> {
     }
 
     fn send(&mut self, platform: &Arc<Platform>, id: &DeliveryId) {
-        let (Some(callback), Some(delivery)) =
-            (self.rows.callbacks.get(id), self.rows.deliveries.get_mut(id))
-        else {
-            return;
-        };
+        if let Some((callback, lease)) = self.lease_callback(id, self.world.send_lease) {
+            let trace = self.rows.deliveries.peek(id).and_then(|it| it.trace.clone());
+            self.out.effects.push(Effect::Send(Shipment {
+                platform: platform.clone(),
+                callback,
+                lease: Some(lease),
+                trace,
+            }));
+        }
+    }
+
+    /// The callback as it is to go out, and the number of its lease.
+    pub(super) fn lease_callback(&mut self, id: &DeliveryId, time: Duration) -> Option<(Arc<Callback>, u32)> {
+        let (callback, delivery) = self.rows.callbacks.get(id).zip(self.rows.deliveries.get_mut(id))?;
         delivery.lease += 1;
-        delivery.stage = DeliveryStage::LeasedUntil(self.now + self.world.send_lease);
-        let (platform, mut callback) = (platform.clone(), callback.clone());
-        let (lease, trace) = (Some(delivery.lease), delivery.trace.clone());
+        delivery.stage = DeliveryStage::LeasedUntil(self.now + time);
+        let (mut callback, lease) = (callback.clone(), delivery.lease);
         // Only now has the placeholder surely been delivered, and its comment's id come back.
         if let Some((placeholder, run)) = callback.replaces.as_ref().zip(callback.run.as_ref())
             && let Some(run) = self.rows.runs.get(run)
@@ -287,6 +310,6 @@ impl Pass<'_> {
         {
             Arc::make_mut(&mut callback).replaces = Some(post.clone());
         }
-        self.out.effects.push(Effect::Send(Shipment { platform, callback, lease, trace }));
+        Some((callback, lease))
     }
 }

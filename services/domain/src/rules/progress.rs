@@ -85,6 +85,9 @@ impl Pass<'_> {
         let body = CallbackBody::Activity { kind, text };
         match platform.spec.progress {
             Progress::Final => None,
+            Progress::Activities if platform.spec.pull => {
+                self.is_listened_to(&platform).then(|| self.post((&*run).into(), body)).flatten()
+            }
             // Straight to the courier: no row, no ledger entry, no place in the outbox.
             Progress::Activities => {
                 let id = DeliveryId::from_suffix(self.new_id());

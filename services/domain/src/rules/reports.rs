@@ -98,7 +98,7 @@ impl Pass<'_> {
         self.record(kind, Decision { reason: reason.map(str::to_owned), ..about_delivery(&delivery) });
     }
 
-    fn remove_delivery(&mut self, delivery: &Delivery) {
+    pub(super) fn remove_delivery(&mut self, delivery: &Delivery) {
         self.leave_outbox(delivery);
         self.rows.deliveries.delete(delivery.id.clone());
         self.rows.callbacks.delete(delivery.id.clone());

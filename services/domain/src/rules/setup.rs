@@ -58,7 +58,7 @@ impl Pass<'_> {
 
         if let Some(before) = self.catalog.platforms().get(name) {
             let platform = Platform::new(before.id, name.clone(), spec, before.secrets.clone());
-            if platform.spec.callback != before.spec.callback {
+            if (&platform.spec.callback, platform.spec.pull) != (&before.spec.callback, before.spec.pull) {
                 self.nudge(Nudge::Deliveries(platform.id));
             }
             return Ok(self.save_platform("updated", platform, None));
@@ -343,8 +343,11 @@ fn check_callbacks(spec: &PlatformSpec) -> Result<(), Problem> {
         Some(url) if url.as_str().len() > limits::CALLBACK_URL => {
             return Err(Problem::too_large("callback", limits::CALLBACK_URL));
         }
-        None if !spec.actions.is_empty() || !spec.custom_actions.is_empty() => {
-            return Err(Problem::invalid("callback", "is required, unless `actions` is empty"));
+        None if !spec.pull && (!spec.actions.is_empty() || !spec.custom_actions.is_empty()) => {
+            return Err(Problem::invalid(
+                "callback",
+                "is required, unless `actions` is empty or `pull` is set",
+            ));
         }
         _ => {}
     }

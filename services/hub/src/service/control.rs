@@ -6,7 +6,7 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::routing::RuleBook;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::json::parse;
-use agenthub_protocol::limits::{OWNER_BODY, RULES_BODY};
+use agenthub_protocol::limits::{BODY, OWNER_BODY, RULES_BODY};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::rule::Rules;
 use agenthub_rpc::control_server::Control;
@@ -37,7 +37,11 @@ impl Control for Service {
 
 impl Service {
     async fn take_change(&self, request: ChangeRequest) -> Result<Answer, Problem> {
-        let limit = if request.operation() == Operation::PutRules { RULES_BODY } else { OWNER_BODY };
+        let limit = match request.operation() {
+            Operation::PutRules => RULES_BODY,
+            Operation::ReportPulled => BODY,
+            _ => OWNER_BODY,
+        };
         if request.json.len() > limit {
             return Err(Problem::too_large("body", limit));
         }
@@ -68,6 +72,10 @@ impl Service {
             Operation::RetryRun => Change::RetryRun(existing("run", target)?),
             Operation::ResendDelivery => Change::ResendDelivery(existing("undelivered callback", target)?),
             Operation::DeleteDelivery => Change::DeleteDelivery(existing("undelivered callback", target)?),
+            Operation::Pull => Change::Pull(existing("platform", target)?),
+            Operation::ReportPulled => {
+                Change::ReportPulled(existing("undelivered callback", target)?, parse(body)?)
+            }
             Operation::PutRules => {
                 let Rules { rules } = parse(body)?;
                 Change::PutRules(self.on_rules(instance, || RuleBook::new(rules)).await??)

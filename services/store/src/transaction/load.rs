@@ -31,6 +31,11 @@ pub(crate) const FRONT_OF_OUTBOX: &str = "SELECT k.column1, t.doc FROM {rows} CR
         SELECT id FROM deliveries WHERE instance = k.column2 AND platform = k.column3 AND send_at <= k.column4
         ORDER BY send_at, id LIMIT {limit})";
 
+const FRONT_OF_PULLABLE: &str = "SELECT k.column1, t.doc FROM {rows} CROSS JOIN deliveries t
+    WHERE t.instance = k.column2 AND t.id {among}(
+        SELECT id FROM deliveries WHERE instance = k.column2 AND platform = k.column3 AND send_at >= k.column4
+        ORDER BY send_at, id LIMIT {limit})";
+
 type TableOf<K, V> = fn(&mut Rows) -> &mut Table<K, V>;
 /// Puts the rows that a query found where the rules will read them.
 type Receiver = Box<dyn FnOnce(&mut [Locked], Vec<Row>) -> Result<()> + Send>;
@@ -56,6 +61,14 @@ impl Transaction {
             |&it| it.into(),
             |it| &it.id,
         );
+        let pullable = fronts::<_, Delivery>(
+            locked,
+            FRONT_OF_PULLABLE,
+            Millis::NEVER,
+            |rows| &mut rows.pullable,
+            |&it| it.into(),
+            |it| &it.id,
+        );
         let keyed = [
             by_key::<Receipt>(locked),
             by_key::<Thread>(locked),
@@ -64,7 +77,8 @@ impl Transaction {
             by_key::<Link>(locked),
             by_key::<Delivery>(locked),
         ];
-        let plain = queued.into_iter().chain(due).chain(keyed.into_iter().flatten()).collect();
+        let plain =
+            queued.into_iter().chain(due).chain(pullable).chain(keyed.into_iter().flatten()).collect();
         // Apart, because their `doc` has another type.
         let sealed = [
             by_key::<Arc<Input>>(locked),
