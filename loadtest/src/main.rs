@@ -46,6 +46,8 @@ enum Command {
     Progress(bench::progress::Options),
     /// Measures what rules cost a trigger, and `why`, `verify`, export and replay on a large ledger
     Triggers(bench::triggers::Options),
+    /// Measures moving a large instance to another hub and back, under traffic
+    Migration(bench::migration::Options),
 }
 
 // One thread, so that the generator takes as little from the hub as it can.
@@ -68,24 +70,23 @@ async fn main() -> Result<ExitCode> {
 
 /// Prints the report, and says whether its check passed.
 async fn run(arguments: Arguments, parties: &Parties) -> Result<bool> {
-    if let Some(Command::Daemon(options)) = &arguments.command {
-        return print(&daemon::run(options).await?, arguments.json).map(|()| true);
+    let json = arguments.json;
+    match arguments.command {
+        Some(Command::Daemon(options)) => print(&daemon::run(&options).await?, json)?,
+        Some(Command::Progress(options)) => print(&bench::progress::run(&options, parties).await?, json)?,
+        Some(Command::Triggers(options)) => print(&bench::triggers::run(&options, parties).await?, json)?,
+        Some(Command::Migration(options)) => print(&bench::migration::run(&options, parties).await?, json)?,
+        Some(Command::Faults(options)) => {
+            let report = faults::run(&options, parties).await?;
+            return print(&report, json).map(|()| report.violations.is_empty());
+        }
+        None => {
+            let options = arguments.bench.with_defaults()?;
+            let report = bench::measure(&options, parties).await?;
+            return print(&report, json).map(|()| report.check.faults.is_empty());
+        }
     }
-    if let Some(Command::Progress(options)) = &arguments.command {
-        return print(&bench::progress::run(options, parties).await?, arguments.json).map(|()| true);
-    }
-    if let Some(Command::Triggers(options)) = &arguments.command {
-        return print(&bench::triggers::run(options, parties).await?, arguments.json).map(|()| true);
-    }
-    if let Some(Command::Faults(options)) = arguments.command {
-        let report = faults::run(&options, parties).await?;
-        print(&report, arguments.json)?;
-        return Ok(report.violations.is_empty());
-    }
-    let options = arguments.bench.with_defaults()?;
-    let report = bench::measure(&options, parties).await?;
-    print(&report, arguments.json)?;
-    Ok(report.check.faults.is_empty())
+    Ok(true)
 }
 
 fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {

@@ -105,3 +105,18 @@ fn every_figure_of_triggers_and_the_ledger_is_measured() {
         assert!(0.0 < figure.get("p99").unwrap_or(figure).as_f64().unwrap(), "{name}: {figure}");
     }
 }
+
+#[test]
+fn a_migration_is_measured_both_ways() {
+    let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
+        .args("migration --json --entries 3000 --concurrency 16 --daemons 2".split(' '))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    for way in ["away", "back"] {
+        for figure in ["secs", "refused_secs", "comments"] {
+            assert!(0.0 < report[way][figure].as_f64().unwrap(), "{report}");
+        }
+    }
+}

@@ -11,4 +11,5 @@ mod hub;
 mod provider;
 mod telemetry;
 mod threads;
+mod transfer;
 mod triggers;

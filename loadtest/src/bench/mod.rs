@@ -2,6 +2,7 @@
 
 mod daemon;
 mod history;
+pub mod migration;
 mod options;
 mod postgres;
 pub mod progress;
@@ -16,6 +17,8 @@ pub mod triggers;
 mod usage;
 mod workload;
 
+use agenthub_protocol::owner::{LedgerQuery, Order};
+use agenthub_sdk::Owner;
 use anyhow::Result;
 
 use self::options::Mode;
@@ -72,4 +75,9 @@ fn pace(mode: Mode, options: &Options) -> Option<Pace> {
         Mode::Fixed => Some(Pace::PerSecond(options.rate)),
         Mode::Provisioning | Mode::Neighbour | Mode::IdleInstances | Mode::Sockets => None,
     }
+}
+
+async fn ledger_length(owner: &Owner) -> Result<i64> {
+    let last = LedgerQuery { order: Some(Order::Desc), limit: Some(1), ..LedgerQuery::default() };
+    Ok(owner.ledger(&last).await?.items.first().map_or(0, |entry| entry.seq))
 }

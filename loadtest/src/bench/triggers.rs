@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use agenthub_protocol::ledger::WhyQuery;
-use agenthub_protocol::owner::{LedgerQuery, Order};
+use agenthub_protocol::owner::LedgerQuery;
 use agenthub_protocol::replay::Replay;
 use agenthub_protocol::rule::Rules;
 use agenthub_sdk::{Owner, Platform};
@@ -96,8 +96,7 @@ async fn measure(options: &Options, server: &Server, parties: &Parties) -> Resul
     let [one_rule_per_second, by_kind_per_second, all_tried_per_second] =
         secs.map(|secs| options.triggers as f64 * f64::from(options.rounds) / secs);
 
-    let last = LedgerQuery { order: Some(Order::Desc), limit: Some(1), ..LedgerQuery::default() };
-    while owner.ledger(&last).await?.items.first().context("the ledger is empty")?.seq < options.entries {
+    while super::ledger_length(owner).await? < options.entries {
         source.send(options.triggers).await?;
     }
     let why_ms = time_why(owner, source.sent.load(Relaxed)).await?;

@@ -12,6 +12,7 @@ pub enum TokenKind {
     Run,
     Provider,
     Watch,
+    Spool,
 }
 
 impl TokenKind {
@@ -22,6 +23,7 @@ impl TokenKind {
             Self::Run => "ahr_",
             Self::Provider => "ahp_",
             Self::Watch => "ahw_",
+            Self::Spool => "ahs_",
         }
     }
 }

@@ -199,6 +199,16 @@ pub struct Accepted {
     /// The rules that a trigger matched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rules: Vec<Name>,
+    /// The instance has moved. The event is kept for its new hub, which will decide what it wakes.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub spooled: bool,
+}
+
+impl Accepted {
+    /// Of an event that did nothing.
+    pub fn new(event: EventId) -> Self {
+        Self { event, duplicate: false, wakes: Vec::new(), rules: Vec::new(), spooled: false }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -23,6 +23,7 @@ pub mod schedule;
 pub mod signature;
 pub mod tenancy;
 mod text_type;
+pub mod transfer;
 pub mod trigger;
 
 use serde::{Deserialize, Serialize};

@@ -20,6 +20,7 @@ pub enum Code {
     MethodNotAllowed,
     RequestTimeout,
     Conflict,
+    Moved,
     TooLarge,
     RateLimited,
     PlanLimit,
@@ -41,6 +42,7 @@ impl Code {
             Self::MethodNotAllowed => Status::METHOD_NOT_ALLOWED,
             Self::RequestTimeout => Status::REQUEST_TIMEOUT,
             Self::Conflict => Status::CONFLICT,
+            Self::Moved => Status::GONE,
             Self::TooLarge => Status::PAYLOAD_TOO_LARGE,
             Self::RateLimited | Self::PlanLimit => Status::TOO_MANY_REQUESTS,
             Self::Unavailable => Status::SERVICE_UNAVAILABLE,
@@ -61,6 +63,10 @@ pub struct Problem {
     /// The path of the offending field, such as `author.id`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field: Option<String>,
+    /// Only between a hub's own roles: the request is to be passed on to this instance URL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(ignore, value_type = Option<String>)]
+    pub forward_to: Option<Box<url::Url>>,
 }
 
 impl Problem {
@@ -72,6 +78,7 @@ impl Problem {
             title: status.canonical_reason().unwrap_or_default().to_owned(),
             detail: shortened(detail),
             field: None,
+            forward_to: None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub const URL: &str = "AGENTHUB_URL";
 pub const OWNER_TOKEN: &str = "AGENTHUB_TOKEN";
+pub const PASSPHRASE: &str = "AGENTHUB_PASSPHRASE";
 pub const PROVIDER_TOKEN: &str = "AGENTHUB_PROVIDER_TOKEN";
 pub const SECRET: &str = "AGENTHUB_SECRET";
 pub const RUN_TOKEN: &str = "AGENTHUB_RUN_TOKEN";

@@ -13,11 +13,16 @@ use serde::de::DeserializeOwned;
 /// Replaces `path` atomically and durably, with mode 0600.
 pub fn write_private(path: &Path, contents: &str) -> Result<()> {
     let write = || {
-        let mut file = AtomicWriteFile::options().preserve_mode(false).mode(0o600).open(path)?;
+        let mut file = create_private(path)?;
         file.write_all(contents.as_bytes())?;
         file.commit()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The same for what is written piece by piece. `path` is replaced by `commit`.
+pub fn create_private(path: &Path) -> io::Result<AtomicWriteFile> {
+    AtomicWriteFile::options().preserve_mode(false).mode(0o600).open(path)
 }
 
 /// Creates `path` and its missing parents, with mode 0700.

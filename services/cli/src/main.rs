@@ -13,6 +13,7 @@ mod owner;
 mod provider;
 mod serve;
 mod signals;
+mod transfer;
 mod trigger;
 mod up;
 
@@ -65,6 +66,8 @@ enum Command {
     Doctor(ConfigFile),
     #[command(flatten)]
     Owner(owner::Command),
+    /// Move a live instance to another hub
+    Migrate(transfer::migrate::Args),
     /// As a platform: send a trigger, with AGENTHUB_URL and AGENTHUB_SECRET
     Trigger(Box<trigger::Args>),
     /// As a provider: manage a cluster's instances and plans, and report usage
@@ -130,6 +133,7 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
         Command::Connect(args) => machine::connect::run(args, format).await,
         Command::Doctor(file) => machine::doctor::run(&file, format).await,
         Command::Owner(command) => owner::run(command, format).await,
+        Command::Migrate(args) => transfer::migrate::run(args, format).await,
         Command::Trigger(args) => trigger::run(*args, format).await,
         Command::Provider(command) => provider::run(command, format).await,
         Command::Agent(command) => agent::run(command, format).await,

@@ -14,10 +14,12 @@ pub mod provider;
 mod replay;
 mod runs;
 mod schedules;
+mod transfer;
 
 use std::sync::Arc;
 
 use agenthub_bus::{RateLimiter, Turns};
+use agenthub_outbound::Outbound;
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_rpc::control_client::ControlClient;
 use agenthub_rpc::{ChangeRequest, Hubs, Links, Nothing};
@@ -36,8 +38,11 @@ pub struct Control {
     hubs: Arc<Links<Nothing>>,
     /// Of owners' changes, in this process alone.
     rates: RateLimiter,
-    /// Turns at verifying and replaying, so that those leave cores and connections for the rest.
+    /// Turns at verifying, replaying and copying, so that those leave cores and connections for the rest.
     heavy_work: Turns,
+    /// The same for looking up names that a tenant chose, which is slow and takes no processor.
+    lookups: Turns,
+    outbound: Outbound,
     stop: CancellationToken,
 }
 
@@ -45,7 +50,7 @@ type Routes = OpenApiRouter<Control>;
 type Reply = Result<axum::response::Response, agenthub_web::Refusal>;
 
 impl Control {
-    pub fn new(store: Store, hubs: &Hubs, stop: CancellationToken) -> Self {
+    pub fn new(store: Store, hubs: &Hubs, outbound: Outbound, stop: CancellationToken) -> Self {
         let open = |channel, nothing| async { ControlClient::new(channel).link(nothing).await };
         Self {
             directory: Directory::new(store.clone()),
@@ -53,8 +58,15 @@ impl Control {
             hubs: Arc::new(Links::open(hubs, open, drop)),
             rates: RateLimiter::new(None),
             heavy_work: Turns::new(2),
+            lookups: Turns::new(16),
+            outbound,
             stop,
         }
+    }
+
+    /// Does the background work of transfers, until the process stops.
+    pub async fn run(self) {
+        self.stop.run_until_cancelled(transfer::tend(self.clone())).await;
     }
 
     pub fn is_linked(&self) -> bool {
@@ -94,6 +106,7 @@ fn routes() -> Routes {
         approvals::routes(),
         ledger::routes(),
         replay::routes(),
+        transfer::routes(),
     ]
     .into_iter()
     .fold(Routes::new(), Routes::merge)

@@ -41,7 +41,22 @@ pub(crate) struct Owner {
     control: Control,
 }
 
+/// Also of an instance that is suspended, has moved, or is arriving.
+pub(crate) struct AnyOwner(pub Owner);
+
 impl FromRequestParts<Control> for Owner {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Refusal> {
+        let AnyOwner(owner) = AnyOwner::from_request_parts(parts, control).await?;
+        let standing = &owner.state.standing;
+        standing.check_active()?;
+        standing.transfer.iter().try_for_each(|it| it.check_visible())?;
+        Ok(owner)
+    }
+}
+
+impl FromRequestParts<Control> for AnyOwner {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Refusal> {
@@ -54,10 +69,10 @@ impl FromRequestParts<Control> for Owner {
             Some(_) => Ok(instance.clone()),
             None => Err(Problem::unauthorized("owner token")),
         };
-        let (instance, state) = control.directory.admit(name.as_str(), as_owner).await?;
+        let (instance, state) = control.directory.identify(name.as_str(), as_owner).await?;
         let changes_per_second =
             state.standing.plan.events_per_second.map(|limit| limit.max(CHANGES_PER_SECOND));
-        Ok(Self {
+        Ok(Self(Owner {
             tenant: control.store.tenant(instance),
             catalog: state.catalog.clone(),
             state,
@@ -66,7 +81,7 @@ impl FromRequestParts<Control> for Owner {
             token,
             changes_per_second,
             control: control.clone(),
-        })
+        }))
     }
 }
 
@@ -74,6 +89,10 @@ impl Owner {
     /// The process is stopping, and waits for this request.
     pub(crate) fn is_stopping(&self) -> bool {
         self.control.stop.is_cancelled()
+    }
+
+    pub(crate) fn id(&self) -> InstanceId {
+        self.instance
     }
 
     pub(crate) fn token_hash(&self) -> TokenHash {
@@ -117,6 +136,9 @@ pub(crate) fn named<'a, T>(entries: &'a BTreeMap<Name, T>, noun: &str, name: &st
 }
 
 pub(crate) fn unavailable(error: agenthub_store::Error) -> Problem {
+    if let agenthub_store::Error::Refused(problem) = error {
+        return problem;
+    }
     tracing::error!(%error, "cannot read the instance");
     Problem::unavailable()
 }

@@ -2,13 +2,14 @@
 //! sends and reports.
 
 mod activities;
-mod guard;
+
 mod post;
 
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::sync::Arc;
 use std::time::Duration;
 
+use agenthub_outbound::Outbound;
 use agenthub_rpc::courier_client::CourierClient;
 use agenthub_rpc::{Hubs, Links, News, Parcel, SEND_TIMEOUT_MS, SENDS_PER_PLATFORM, SendReport};
 use ipnet::IpNet;
@@ -53,13 +54,9 @@ impl Default for Config {
 impl Config {
     /// A self-hosted hub's owner is its operator, so by default it may call into its own network.
     pub fn for_self_hosting(&mut self) {
-        self.allow.get_or_insert_with(|| guard::ranges(&guard::LOOPBACK_AND_PRIVATE));
+        self.allow.get_or_insert_with(agenthub_outbound::loopback_and_private);
     }
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot set up the HTTP client")]
-pub struct Error(#[from] reqwest::Error);
 
 pub struct Courier {
     poster: Arc<Poster>,
@@ -69,9 +66,9 @@ pub struct Courier {
 }
 
 impl Courier {
-    pub fn new(config: &Config, hubs: &Hubs) -> Result<Self, Error> {
+    pub fn new(config: &Config, hubs: &Hubs, outbound: Outbound) -> Self {
         let send_timeout = Duration::from_secs(config.timeout_secs.get().into());
-        let poster = Arc::new(Poster::new(config.allow.as_deref().unwrap_or_default(), send_timeout)?);
+        let poster = Arc::new(Poster::new(outbound, send_timeout));
         let per_destination = config.per_destination.get();
         let open = move |channel, reports| async move {
             let mut request = Request::new(reports);
@@ -85,7 +82,7 @@ impl Courier {
                 let _ = incoming.try_send((link, parcel));
             }
         };
-        Ok(Self { poster, hubs: Arc::new(Links::open(hubs, open, hear)), parcels })
+        Self { poster, hubs: Arc::new(Links::open(hubs, open, hear)), parcels }
     }
 
     pub fn is_linked(&self) -> impl Fn() -> bool + use<> {

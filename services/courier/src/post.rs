@@ -4,36 +4,30 @@ use std::error::Error;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use agenthub_outbound::{Outbound, Refused};
 use agenthub_protocol::callback::is_rejection;
 use agenthub_protocol::signature::{Secret, signed_headers};
 use agenthub_rpc::send_report::Failure;
 use agenthub_rpc::{PROVIDER, Parcel};
 use agenthub_telemetry::{Span, metrics};
-use ipnet::IpNet;
-use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Client, ClientBuilder};
-use url::Url;
 
-use crate::guard::{Guard, Refused};
+use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::{Client, Method};
+use url::Url;
 
 /// A short answer is read to its end so that the connection can be used again.
 const ANSWER_BYTES: usize = 64 << 10;
-/// Below the 5 s after which Node and others close an idle connection.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(crate) struct Poster {
-    guard: Guard,
-    guarded: Client,
+    outbound: Outbound,
     /// For the provider's own webhook. Made on first use, since most hubs have none.
     unguarded: OnceLock<Option<Client>>,
     timeout: Duration,
 }
 
 impl Poster {
-    pub(crate) fn new(allow: &[IpNet], timeout: Duration) -> Result<Self, reqwest::Error> {
-        let guard = Guard::new(allow);
-        let guarded = client(timeout).dns_resolver(guard.clone()).build()?;
-        Ok(Self { guard, guarded, unguarded: OnceLock::new(), timeout })
+    pub(crate) fn new(outbound: Outbound, timeout: Duration) -> Self {
+        Self { outbound, unguarded: OnceLock::new(), timeout }
     }
 
     /// Gives the body of the answer.
@@ -51,15 +45,15 @@ impl Poster {
 
     async fn request(&self, parcel: &Parcel, traceparent: Option<String>) -> Result<Vec<u8>, Failure> {
         let url = Url::parse(&parcel.url).map_err(|_| failure("invalid URL", true))?;
-        let client = if parcel.lease.as_ref().is_some_and(|lease| lease.instance == PROVIDER) {
-            let client = self.unguarded.get_or_init(|| client(self.timeout).build().ok());
-            client.as_ref().ok_or_else(|| failure("no HTTP client", false))?
+        let request = if parcel.lease.as_ref().is_some_and(|lease| lease.instance == PROVIDER) {
+            let client = self.unguarded.get_or_init(|| agenthub_outbound::client().build().ok());
+            client.as_ref().ok_or_else(|| failure("no HTTP client", false))?.post(url)
         } else {
-            self.guard.check_literal(&url).map_err(|refused| failure(refused, true))?;
-            &self.guarded
+            let refused = |error| failure(&error, matches!(error, agenthub_outbound::Error::Refused(_)));
+            self.outbound.request(Method::POST, url).map_err(refused)?
         };
-        let mut request = client
-            .post(url)
+        let mut request = request
+            .timeout(self.timeout)
             .headers(sign(parcel).ok_or_else(|| failure("cannot sign", true))?)
             .body(parcel.json.clone());
         if let Some(traceparent) = traceparent {
@@ -83,16 +77,6 @@ impl Poster {
             ..failure(format_args!("http {}", status.as_u16()), is_rejection(status.as_u16()))
         })
     }
-}
-
-/// A redirect or a proxy would dial an address that the guard has not seen.
-fn client(timeout: Duration) -> ClientBuilder {
-    Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .no_proxy()
-        .timeout(timeout)
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .user_agent(concat!("AgentHub/", env!("CARGO_PKG_VERSION")))
 }
 
 fn sign(parcel: &Parcel) -> Option<HeaderMap> {

@@ -14,6 +14,7 @@ use jsonschema::Validator;
 use serde::{Deserialize, Serialize};
 
 use crate::credential::{Rotating, TokenHash};
+use crate::keys::{KeyMaterial, Keys};
 use crate::mention::Mentions;
 use crate::routing::RuleBook;
 use crate::time::Millis;
@@ -98,6 +99,8 @@ impl Agent {
 pub enum Entry {
     Owner(Rotating<TokenHash>),
     Settings(Settings),
+    /// Those of an instance that has come from another hub.
+    Keys(KeyMaterial),
     Rules(Arc<RuleBook>),
     Platform(Arc<Platform>),
     Daemon(Arc<Daemon>),
@@ -105,10 +108,16 @@ pub enum Entry {
 }
 
 impl Entry {
+    /// Whether it travels among a copy's rows. The others take effect at its start or its end.
+    pub fn is_copied(key: &str) -> bool {
+        !["owner", "settings", "keys"].contains(&key)
+    }
+
     pub fn key(&self) -> String {
         match self {
             Self::Owner(_) => "owner".to_owned(),
             Self::Settings(_) => "settings".to_owned(),
+            Self::Keys(_) => "keys".to_owned(),
             Self::Rules(_) => "rules".to_owned(),
             Self::Platform(platform) => format!("platform/{}", platform.name),
             Self::Daemon(daemon) => format!("daemon/{}", daemon.name),
@@ -121,6 +130,7 @@ impl Entry {
 pub struct Catalog {
     owner: Option<Rotating<TokenHash>>,
     settings: Settings,
+    keys: Option<Arc<Keys>>,
     rules: Arc<RuleBook>,
     platforms: BTreeMap<Name, Arc<Platform>>,
     daemons: BTreeMap<Name, Arc<Daemon>>,
@@ -146,6 +156,7 @@ impl Catalog {
         match entry {
             Entry::Owner(tokens) => self.owner = Some(tokens),
             Entry::Settings(settings) => self.settings = settings,
+            Entry::Keys(material) => self.keys = Some(Arc::new(Keys::of(material))),
             Entry::Rules(rules) => self.rules = rules,
             Entry::Platform(platform) => drop(self.platforms.insert(platform.name.clone(), platform)),
             Entry::Daemon(daemon) => drop(self.daemons.insert(daemon.name.clone(), daemon)),
@@ -153,16 +164,33 @@ impl Catalog {
         }
     }
 
-    pub fn remove(&mut self, entry: &Entry) {
+    /// Puts an entry, or removes the one with this key.
+    pub fn set(&mut self, key: &str, entry: Option<Entry>) {
         self.index.take();
-        match entry {
-            Entry::Owner(_) => self.owner = None,
-            Entry::Settings(_) => self.settings = Settings::default(),
-            Entry::Rules(_) => self.rules = Arc::default(),
-            Entry::Platform(platform) => drop(self.platforms.remove(&platform.name)),
-            Entry::Daemon(daemon) => drop(self.daemons.remove(&daemon.name)),
-            Entry::Agent(agent) => drop(self.agents.remove(&agent.name)),
+        match (entry, key.split_once('/')) {
+            (Some(entry), _) => self.put(entry),
+            (None, Some(("platform", name))) => drop(self.platforms.remove(name)),
+            (None, Some(("daemon", name))) => drop(self.daemons.remove(name)),
+            (None, Some(("agent", name))) => drop(self.agents.remove(name)),
+            (None, _) if key == "rules" => self.rules = Arc::default(),
+            (None, _) => {}
         }
+    }
+
+    /// Whether the owner has set nothing up.
+    pub fn is_empty(&self) -> bool {
+        self.platforms.is_empty()
+            && self.daemons.is_empty()
+            && self.agents.is_empty()
+            && self.rules.rules().is_empty()
+    }
+
+    pub fn keys(&self) -> Option<&Arc<Keys>> {
+        self.keys.as_ref()
+    }
+
+    pub fn owner_tokens(&self) -> Option<&Rotating<TokenHash>> {
+        self.owner.as_ref()
     }
 
     pub fn settings(&self) -> &Settings {

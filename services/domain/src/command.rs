@@ -15,6 +15,7 @@ use agenthub_protocol::question::{Question, QuestionStatus};
 use agenthub_protocol::replay::Reran;
 use agenthub_protocol::rule::Rules;
 use agenthub_protocol::schedule::{Schedule, ScheduleSpec};
+use agenthub_protocol::transfer::TransferStep;
 use agenthub_protocol::{json, limits};
 use serde::Serialize;
 
@@ -34,6 +35,12 @@ pub enum Command {
         key_id: String,
         webhook_id: Key,
         routed: Box<Routed>,
+    },
+    /// An event for an instance that has moved.
+    Spool {
+        key_id: String,
+        webhook_id: Key,
+        body: String,
     },
     Act {
         token: Token,
@@ -151,6 +158,7 @@ pub enum Change {
     WatchRun(RunId),
     CancelRun(RunId),
     RetryRun(RunId),
+    Transfer(TransferStep),
     Pull(Name),
     ReportPulled(DeliveryId, PullReport),
     ResendDelivery(DeliveryId),
@@ -180,6 +188,8 @@ pub enum Answer {
     },
     /// The rules changed after a trigger was tried against them. Nothing was done: try it against the new.
     Outdated,
+    /// The instance has moved. Nothing was done: have the event spooled.
+    ToSpool,
     Action(ActionAccepted),
     Question(QuestionStatus),
     Assignment(Box<Assignment>),
@@ -311,6 +321,7 @@ impl Command {
         match self {
             Self::Event(_)
             | Self::Trigger { .. }
+            | Self::Spool { .. }
             | Self::Act { .. }
             | Self::Ask { .. }
             | Self::FetchRun { .. }
@@ -331,6 +342,7 @@ impl Command {
             }
             Self::Event(event) => event.input_bytes + LABORIOUS,
             Self::Trigger { routed, .. } => routed.weight(),
+            Self::Spool { body, .. } => body.len(),
             Self::Owner { change, .. } => match &**change {
                 Change::Rerun { event: Prepared::Trigger(routed), .. } => routed.weight(),
                 Change::Rerun { event: Prepared::Comment(event), .. } => event.input_bytes,

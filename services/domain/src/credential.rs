@@ -81,6 +81,24 @@ impl<T> Rotating<T> {
 }
 
 impl Rotating<TokenHash> {
+    /// Without those that have ended.
+    pub fn as_of(&self, now: Millis) -> Self {
+        Self {
+            current: self.current.clone(),
+            retiring: self.retiring.iter().filter(|(_, end)| now < *end).cloned().collect(),
+        }
+    }
+
+    /// Has another hub's tokens work here too, until they would have ended there or ours is rotated.
+    pub fn also_accept(&mut self, theirs: &Self, now: Millis) {
+        for (hash, end) in theirs.live(now).take(1 + MAX_RETIRING) {
+            if !self.accepts(hash, now) {
+                self.retiring.push((hash.clone(), end.unwrap_or(Millis::NEVER)));
+            }
+        }
+        self.retiring.drain(..self.retiring.len().saturating_sub(2 * MAX_RETIRING));
+    }
+
     pub fn accepts(&self, hash: &TokenHash, now: Millis) -> bool {
         self.live(now).any(|(live, _)| live == hash)
     }

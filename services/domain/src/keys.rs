@@ -26,8 +26,20 @@ pub fn derive(instance_key: &[u8], purpose: &str) -> [u8; 32] {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TextHash(pub String);
 
+/// The keys for text hashes, run tokens and watch tokens. They go with an instance when it moves, and the
+/// key that encrypts its rows does not.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KeyMaterial([[u8; 32]; 3]);
+
+impl std::fmt::Debug for KeyMaterial {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("KeyMaterial(…)")
+    }
+}
+
 #[derive(Debug)]
 pub struct Keys {
+    material: KeyMaterial,
     text: hmac::Key,
     run_token: hmac::Key,
     watch_token: hmac::Key,
@@ -35,8 +47,18 @@ pub struct Keys {
 
 impl Keys {
     pub fn new(instance_key: &[u8]) -> Self {
-        let key = |purpose| hmac::Key::new(hmac::HMAC_SHA256, &derive(instance_key, purpose));
-        Self { text: key("text hash"), run_token: key("run token"), watch_token: key("watch token") }
+        Self::of(KeyMaterial(
+            ["text hash", "run token", "watch token"].map(|purpose| derive(instance_key, purpose)),
+        ))
+    }
+
+    pub fn of(material: KeyMaterial) -> Self {
+        let [text, run_token, watch_token] = material.0.map(|key| hmac::Key::new(hmac::HMAC_SHA256, &key));
+        Self { material, text, run_token, watch_token }
+    }
+
+    pub fn material(&self) -> KeyMaterial {
+        self.material.clone()
     }
 
     /// Ignores what platforms change when they store a comment: white space and Unicode form.

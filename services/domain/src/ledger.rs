@@ -7,13 +7,15 @@ use std::str::FromStr;
 use agenthub_protocol::json;
 use agenthub_protocol::ledger::{Decision, Fault, FaultKind};
 use ring::digest;
+use serde::{Deserialize, Serialize};
 
 const MAX_FAULTS: usize = 100;
 
 /// The end of an instance's chain.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     pub seq: i64,
+    #[serde(with = "hex")]
     pub hash: Vec<u8>,
 }
 
@@ -28,7 +30,7 @@ impl Head {
     }
 }
 
-fn link(previous: &[u8], seq: i64, document: &[u8]) -> digest::Digest {
+pub fn link(previous: &[u8], seq: i64, document: &[u8]) -> digest::Digest {
     let mut context = digest::Context::new(&digest::SHA256);
     [previous, &seq.to_be_bytes(), document].into_iter().for_each(|part| context.update(part));
     context.finish()

@@ -24,4 +24,5 @@ pub mod rules;
 mod schema;
 pub mod tenancy;
 pub mod time;
+pub mod transfer;
 pub mod view;

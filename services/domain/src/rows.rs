@@ -13,6 +13,7 @@ use std::sync::Arc;
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::name::Name;
+use agenthub_protocol::transfer::Spooled;
 
 use crate::catalog::{DaemonId, PlatformId};
 use crate::record::{
@@ -33,6 +34,7 @@ pub struct Rows {
     pub schedules: Table<Name, Schedule>,
     pub kept_events: Table<EventId, Kept>,
     pub approvals: Table<Name, Pending>,
+    pub spool: Table<i64, Spooled>,
     /// Every schedule, as stored.
     pub timetable: Table<(), Vec<Listed>>,
     /// The oldest runs of a queue, as stored.
@@ -44,7 +46,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    fn tables(&mut self) -> [&mut dyn AnyTable; 15] {
+    fn tables(&mut self) -> [&mut dyn AnyTable; 16] {
         let Self {
             threads,
             receipts,
@@ -57,6 +59,7 @@ impl Rows {
             schedules,
             kept_events,
             approvals,
+            spool,
             timetable,
             queued,
             due,
@@ -74,6 +77,7 @@ impl Rows {
             schedules,
             kept_events,
             approvals,
+            spool,
             timetable,
             queued,
             due,
@@ -131,6 +135,14 @@ impl<K: Clone + Eq + Hash, V: Clone> Table<K, V> {
             self.missed.borrow_mut().insert(key.clone());
         }
         known?.as_ref()
+    }
+
+    /// Like [`Self::get`], but without this transaction's change.
+    pub(crate) fn as_stored(&self, key: &K) -> Option<&V> {
+        if !self.stored.contains_key(key) {
+            self.missed.borrow_mut().insert(key.clone());
+        }
+        self.stored.get(key)?.as_ref()
     }
 
     /// Like [`Self::get`], but a row that is not loaded is not asked for.

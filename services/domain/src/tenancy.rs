@@ -1,12 +1,14 @@
 //! What an instance is allowed, and what it has used.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::{InstanceState, Plan};
 
 use crate::time::Millis;
+use crate::transfer::Transfer;
 
 const DAY: Duration = Duration::from_hours(24);
 const DAY_MS: i64 = DAY.as_millis() as i64;
@@ -18,6 +20,7 @@ pub struct Standing {
     pub plan: Plan,
     pub waiting_runs: i64,
     pub stored_bytes: i64,
+    pub transfer: Option<Arc<Transfer>>,
 }
 
 impl Standing {
@@ -30,6 +33,11 @@ impl Standing {
             }
             InstanceState::Deleted | InstanceState::Erased => Err(Problem::no_instance()),
         }
+    }
+
+    /// Whether it works here now, and is not on its way in or out.
+    pub fn check_open(&self, now: Millis) -> Result<(), Problem> {
+        self.transfer.as_ref().map_or(Ok(()), |it| self.check_active().and(it.check_open(now)))
     }
 
     /// When what is written now outlives the plan's retention.

@@ -18,7 +18,7 @@ impl Millis {
 
     /// The time from `self` to `later`, or zero if that has passed.
     pub fn until(self, later: Self) -> Duration {
-        Duration::from_millis(u64::try_from(later.0 - self.0).unwrap_or(0))
+        Duration::from_millis(u64::try_from(later.0.saturating_sub(self.0)).unwrap_or(0))
     }
 }
 
@@ -39,5 +39,11 @@ impl From<SystemTime> for Millis {
 impl From<Millis> for Timestamp {
     fn from(moment: Millis) -> Self {
         Self::from_millisecond(moment.0).unwrap_or(Self::MAX)
+    }
+}
+
+impl From<Timestamp> for Millis {
+    fn from(moment: Timestamp) -> Self {
+        Self(moment.as_millisecond())
     }
 }

@@ -3,6 +3,7 @@
 //! It runs in a task of its own, so a caller that goes away cannot leave a commit without its effects.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -210,7 +211,10 @@ impl Committer {
                 transaction.locked.iter_mut().zip(&worlds).filter(|(it, _)| it.outcome.is_none())
             {
                 let commands: Vec<_> = batch[&locked.id].iter().map(|job| &job.command).collect();
-                locked.outcome = rules::decide(&locked.instance, &mut locked.rows, world, &commands);
+                // An import can bring rows that no rule expects, and they must stop no other instance.
+                let decide =
+                    AssertUnwindSafe(|| rules::decide(&locked.instance, &mut locked.rows, world, &commands));
+                locked.outcome = catch_unwind(decide).map_err(|_| Error::Corrupt("an instance"))?;
                 all_decided &= locked.outcome.is_some();
             }
             if all_decided {

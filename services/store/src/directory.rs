@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::Instance;
@@ -46,16 +46,31 @@ impl Directory {
         Self { lookups, failures, ids: Arc::new(Cache::new(CACHED_NAMES)) }
     }
 
-    /// Lets `credential` find the caller in an instance as it is now, then checks that it is active.
-    pub async fn admit<T>(
+    /// Lets `credential` find the caller in an instance as it is now, whatever its state.
+    pub async fn identify<T>(
         &self,
         name: &str,
         credential: impl FnOnce(&Instance) -> Result<T, Problem>,
     ) -> Result<(InstanceId, T), Problem> {
         let (id, instance) = self.find(name).await?;
-        let admitted =
-            credential(&instance).and_then(|caller| instance.standing.check_active().map(|()| caller));
-        admitted.map(|caller| (id, caller)).inspect_err(|_| self.count_failure())
+        // A request that is passed on to another hub is no sign of a flood.
+        let count = |problem: &Problem| _ = problem.forward_to.is_none().then(|| self.count_failure());
+        credential(&instance).map(|caller| (id, caller)).inspect_err(count)
+    }
+
+    /// The same for a platform, a daemon or a watcher, who need the instance to be active and here.
+    ///
+    /// One that has moved is asked for first: the credential may be one that only the new hub knows.
+    pub async fn admit<T>(
+        &self,
+        name: &str,
+        credential: impl FnOnce(&Instance) -> Result<T, Problem>,
+    ) -> Result<(InstanceId, T), Problem> {
+        let admit = |it: &Instance| {
+            it.standing.check_open(SystemTime::now().into())?;
+            credential(it).and_then(|caller| it.standing.check_active().map(|()| caller))
+        };
+        self.identify(name, admit).await
     }
 
     /// Only the id, for a caller whose credential and instance the commit will check.

@@ -14,6 +14,7 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::Instance;
 use agenthub_domain::tenancy::Standing;
 use agenthub_domain::time::Millis;
+use agenthub_domain::transfer::Transfer;
 use agenthub_protocol::json;
 use agenthub_protocol::tenancy::InstanceName;
 
@@ -25,7 +26,7 @@ use crate::{Error, Result, Store};
 
 const SELECT: &str =
     "SELECT t.id, t.wrapped_key, t.catalog_version, t.ledger_seq, t.ledger_hash, t.name, t.state,
-        t.waiting_runs, t.stored_bytes, (SELECT doc FROM plans WHERE name = t.plan)
+        t.waiting_runs, t.stored_bytes, (SELECT doc FROM plans WHERE name = t.plan), t.transfer
     FROM {rows} CROSS JOIN instances t WHERE t.state <> 'erased' AND";
 pub(crate) const PUT_ENTRIES: &str = "INSERT INTO catalog (instance, entry, doc) SELECT * FROM {rows}
     WHERE column1 IS NOT NULL ON CONFLICT (instance, entry) DO UPDATE SET doc = excluded.doc";
@@ -36,7 +37,8 @@ const KEY_PLACE: &str = "instance key";
 #[derive(Clone)]
 pub(crate) struct Known {
     pub vault: Vault,
-    pub keys: Arc<Keys>,
+    own_keys: Arc<Keys>,
+    pub identity: String,
     /// Random rather than counted, so that a restored database cannot reuse one.
     pub version: i64,
     pub catalog: Arc<Catalog>,
@@ -72,7 +74,30 @@ pub(crate) enum Which<'a> {
 impl Known {
     fn new(instance_key: &[u8], version: i64) -> Self {
         let vault = Vault::new(keys::derive(instance_key, "seal"));
-        Self { vault, keys: Arc::new(Keys::new(instance_key)), version, catalog: Arc::default(), bytes: 0 }
+        Self {
+            vault,
+            own_keys: Arc::new(Keys::new(instance_key)),
+            identity: hex::encode(&keys::derive(instance_key, "identity")[..16]),
+            version,
+            catalog: Arc::default(),
+            bytes: 0,
+        }
+    }
+
+    fn keys(&self) -> Arc<Keys> {
+        self.catalog.keys().unwrap_or(&self.own_keys).clone()
+    }
+
+    pub(crate) fn with_catalog(&self, catalog: Arc<Catalog>, more_bytes: usize) -> Self {
+        Self { version: rand::random(), bytes: self.bytes + more_bytes, catalog, ..self.clone() }
+    }
+
+    fn open_transfer(&self, sealed: Option<&[u8]>) -> Result<Option<Arc<Transfer>>> {
+        let Some(sealed) = sealed.filter(|it| !it.is_empty()) else { return Ok(None) };
+        parse(
+            "instances",
+            &self.vault.open(crate::transfer::PLACE, sealed).ok_or(Error::Corrupt("instances"))?,
+        )
     }
 
     pub(crate) fn entry_row(&self, instance: InstanceId, entry: &Entry) -> Vec<Value> {
@@ -164,7 +189,7 @@ impl Store {
     }
 
     pub async fn keys(&self, instance: InstanceId) -> Result<Arc<Keys>> {
-        Ok(self.cached(instance).await?.keys.clone())
+        Ok(self.cached(instance).await?.keys())
     }
 
     /// Possibly out of date, so only for work that a commit will check.
@@ -172,9 +197,9 @@ impl Store {
         Ok(self.cached(instance).await?.catalog.clone())
     }
 
-    /// Good for an instance's keys, which never change. Its catalog may have.
+    /// Its catalog may be out of date. Its keys change only while that is empty, with an import.
     pub(crate) async fn cached(&self, instance: InstanceId) -> Result<Arc<Known>> {
-        match self.known.get(&instance) {
+        match self.known.get(&instance).filter(|known| !known.catalog.is_empty()) {
             Some(known) => Ok(known),
             None => self.current(instance).await,
         }
@@ -221,10 +246,10 @@ impl Store {
                 waiting_runs: row.get(7)?,
                 stored_bytes: row.get(8)?,
                 plan: parse("plans", row.get(9)?)?,
+                transfer: known.open_transfer(row.get(10)?)?,
             };
             let ledger = Head { seq: row.get(3)?, hash: row.get(4)? };
-            let instance =
-                Instance { keys: known.keys.clone(), catalog: known.catalog.clone(), ledger, standing };
+            let instance = Instance { keys: known.keys(), catalog: known.catalog.clone(), ledger, standing };
             Ok(Found { id, name: row.get(5)?, known, instance })
         };
         rows.iter().map(complete).collect()

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use agenthub_domain::ledger::{Audit, Head, StoredEntry};
+use agenthub_domain::record::InstanceId;
 use agenthub_domain::time::Millis;
 use agenthub_protocol::id::{EventId, RunId};
 use agenthub_protocol::ledger::{Decision, LedgerEntry, Verification};
@@ -15,7 +16,7 @@ use agenthub_protocol::owner::Order;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::db::Row;
+use crate::db::{Connection, Row};
 use crate::tables::parse;
 use crate::tenant::text;
 use crate::value::{Value, values};
@@ -25,8 +26,29 @@ use crate::{Error, Result, Tenant};
 const ENTRIES_OF_AN_ARRIVAL: usize = 1000;
 const VERIFIED_A_QUERY: usize = 5000;
 
+pub(crate) const APPEND: &str =
+    "INSERT INTO ledger (instance, seq, at, thread, run, comment, correlation, event, hash, doc)
+    SELECT * FROM {rows} WHERE column1 IS NOT NULL";
+
+/// For [`APPEND`].
+pub(crate) fn row_of(id: InstanceId, head: Head, entry: &Decision, doc: String) -> Vec<Value> {
+    row(id, head, entry.at, searched_columns(entry), doc.into())
+}
+
+/// The same of an entry from another hub, which is kept even if it cannot be read.
+pub(crate) fn row_of_stored(id: InstanceId, head: Head, doc: String) -> Vec<Value> {
+    let searched = serde_json::from_str::<Searched>(&doc).ok();
+    let (at, columns) = searched.as_ref().map(|it| (it.at, it.columns())).unwrap_or_default();
+    row(id, head, at, columns, doc.as_str().into())
+}
+
+fn row(id: InstanceId, head: Head, at: Timestamp, columns: [Option<&str>; 5], doc: Value) -> Vec<Value> {
+    let [thread, run, comment, correlation, event] = columns;
+    values![id, head.seq, Millis::from(at), thread, run, comment, correlation, event, head.hash, doc]
+}
+
 /// `thread`, `run`, `comment`, `correlation` and `event`.
-pub(crate) fn searched_columns(entry: &Decision) -> [Option<&str>; 5] {
+fn searched_columns(entry: &Decision) -> [Option<&str>; 5] {
     let [correlation, event] = [&entry.correlation, &entry.event].map(|id| id.as_ref().map(EventId::as_str));
     let [thread, comment] = [&entry.thread, &entry.comment].map(|key| key.as_ref().map(Key::as_str));
     columns(thread, entry.run.as_ref().map(RunId::as_str), comment, correlation, event)
@@ -53,6 +75,13 @@ struct Searched<'a> {
     run: Option<&'a str>,
     correlation: Option<&'a str>,
     event: Option<&'a str>,
+}
+
+impl Searched<'_> {
+    fn columns(&self) -> [Option<&str>; 5] {
+        let [thread, comment] = [&self.thread, &self.comment].map(|text| text.as_ref().map(|it| &*it.0));
+        columns(thread, self.run, comment, self.correlation, self.event)
+    }
 }
 
 #[derive(Deserialize)]
@@ -208,21 +237,24 @@ impl Tenant {
         }
     }
 
-    /// The last entry that was pruned, and the last that was written.
     async fn ends(&self) -> Result<(Head, Head)> {
-        let sql = "SELECT pruned_seq, pruned_hash, ledger_seq, ledger_hash FROM instances WHERE id = $1";
-        let rows = self.store.db.reader().await?.query(sql, values![self.id]).await?;
-        let row = rows.first().ok_or(Error::NoInstance)?;
-        let pruned = Head { seq: row.get(0)?, hash: row.get::<Option<_>>(1)?.unwrap_or_default() };
-        Ok((pruned, Head { seq: row.get(2)?, hash: row.get(3)? }))
+        ends(&mut self.store.db.reader().await?, self.id).await
     }
+}
+
+/// The last entry that was pruned, and the last that was written.
+pub(crate) async fn ends(connection: &mut Connection, id: InstanceId) -> Result<(Head, Head)> {
+    let sql = "SELECT pruned_seq, pruned_hash, ledger_seq, ledger_hash FROM instances WHERE id = $1";
+    let rows = connection.query(sql, values![id]).await?;
+    let row = rows.first().ok_or(Error::NoInstance)?;
+    let pruned = Head { seq: row.get(0)?, hash: row.get::<Option<_>>(1)?.unwrap_or_default() };
+    Ok((pruned, Head { seq: row.get(2)?, hash: row.get(3)? }))
 }
 
 /// The hash covers only the document. A changed column would hide the entry, or have it pruned early.
 fn is_findable(row: &Row, document: &[u8]) -> bool {
     let Ok(it) = serde_json::from_slice::<Searched>(document) else { return false };
-    let [thread, comment] = [&it.thread, &it.comment].map(|text| text.as_ref().map(|it| &*it.0));
-    let mut columns = columns(thread, it.run, comment, it.correlation, it.event).into_iter().zip(4..);
+    let mut columns = it.columns().into_iter().zip(4..);
     row.get(3).is_ok_and(|at| Timestamp::from(Millis(at)) == it.at)
         && columns.all(|(value, column)| row.get::<Option<&str>>(column).is_ok_and(|stored| stored == value))
 }

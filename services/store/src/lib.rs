@@ -14,6 +14,7 @@ mod tables;
 mod tenant;
 mod timers;
 mod transaction;
+mod transfer;
 mod value;
 mod vault;
 
@@ -31,6 +32,7 @@ pub use crate::gateways::GatewayPulse;
 pub use crate::ledger::{LedgerRow, Search};
 pub use crate::tenant::Tenant;
 pub use crate::transaction::{Locked, Transaction};
+pub use crate::transfer::Page;
 pub use crate::vault::MasterKey;
 
 /// For instances' keys and catalogs.
@@ -52,6 +54,9 @@ pub enum Error {
     Timeout,
     #[error("there is no such instance")]
     NoInstance,
+    /// For the caller to pass on.
+    #[error(transparent)]
+    Refused(#[from] agenthub_protocol::problem::Problem),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -14,6 +14,7 @@ use agenthub_protocol::callback::Callback;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::json;
 use agenthub_protocol::name::Name;
+use agenthub_protocol::transfer::Spooled;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -55,13 +56,7 @@ pub(crate) trait Stored: Clone + Serialize + DeserializeOwned + 'static {
 
     /// Takes rows of position, instance and key. Gives position and `doc`.
     fn select() -> String {
-        let columns = ["instance"].iter().chain(Self::KEY).zip(2..);
-        let matches: Vec<_> = columns.map(|(column, n)| format!("t.{column} = k.column{n}")).collect();
-        format!(
-            "SELECT k.column1, t.doc FROM {{rows}} CROSS JOIN {} t WHERE {}",
-            Self::TABLE,
-            matches.join(" AND ")
-        )
+        select_from(Self::TABLE, Self::KEY, "t.doc")
     }
 
     /// Takes rows of instance, key, filters and `doc`.
@@ -81,6 +76,21 @@ pub(crate) trait Stored: Clone + Serialize + DeserializeOwned + 'static {
     fn delete() -> String {
         delete_from(Self::TABLE, Self::KEY)
     }
+}
+
+pub(crate) fn select_from(table: &str, key: &[&str], what: &str) -> String {
+    let columns = ["instance"].iter().chain(key).zip(2..);
+    let matches: Vec<_> = columns.map(|(column, n)| format!("t.{column} = k.column{n}")).collect();
+    format!("SELECT k.column1, {what} FROM {{rows}} CROSS JOIN {table} t WHERE {}", matches.join(" AND "))
+}
+
+/// The values of a row whose first columns are these.
+pub(crate) fn key_in(key: &[&str], row: &Row) -> Result<Vec<Value>> {
+    let is_integer = |column| ["daemon", "platform", "position", "seq"].contains(column);
+    let value = |(n, column)| {
+        if is_integer(column) { row.get(n).map(Value::Int) } else { row.get(n).map(Value::Text) }
+    };
+    key.iter().enumerate().map(value).collect()
 }
 
 pub(crate) fn delete_from(table: &str, key: &[&str]) -> String {
@@ -191,3 +201,4 @@ stored!(
     |it| { due_at: it.closes_at },
     sealed as format!("approval {code}")
 );
+stored!(Spooled, spool, |seq: i64| { seq: *seq }, |it| { bytes: it.body.len() }, sealed as format!("spool {seq}"));

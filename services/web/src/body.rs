@@ -3,7 +3,8 @@ use std::time::Duration;
 use agenthub_protocol::limits;
 use agenthub_protocol::problem::{Code, Problem};
 use axum::body::{Body, Bytes, HttpBody};
-use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::extract::{FromRequest, Request};
+use axum::http::request::Parts;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
@@ -17,15 +18,21 @@ pub struct RawBody(pub Bytes);
 impl<S: Send + Sync> FromRequest<S> for RawBody {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Refusal> {
-        let (mut parts, mut body) = request.into_parts();
-        let ReadTimeout(patience) = ReadTimeout::from_request_parts(&mut parts, state).await?;
-        if body.size_hint().lower() > limits::BODY as u64 {
-            return Err(too_large(body, patience));
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        let (parts, body) = request.into_parts();
+        Self::within(&parts, body, limits::BODY).await
+    }
+}
+
+impl RawBody {
+    pub async fn within(parts: &Parts, mut body: Body, limit: usize) -> Result<Self, Refusal> {
+        let &ReadTimeout(patience) = parts.extensions.get().ok_or_else(Problem::unavailable)?;
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large(body, limit, patience));
         }
-        match timeout(patience, Limited::new(&mut body, limits::BODY).collect()).await {
+        match timeout(patience, Limited::new(&mut body, limit).collect()).await {
             Ok(Ok(collected)) => Ok(Self(collected.to_bytes())),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(body, patience)),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(body, limit, patience)),
             Ok(Err(_)) => Err(Problem::new(Code::MalformedRequest, "the body ended early").into()),
             Err(_) => Err(Problem::new(
                 Code::RequestTimeout,
@@ -38,8 +45,8 @@ impl<S: Send + Sync> FromRequest<S> for RawBody {
 
 /// Refuses at once, but reads on for a while: closing under a sender that is still writing resets
 /// the connection, and most clients then report that instead of our answer.
-fn too_large(body: Body, patience: Duration) -> Refusal {
+fn too_large(body: Body, limit: usize, patience: Duration) -> Refusal {
     let mut body = Limited::new(body, DISCARDED_BYTES);
     tokio::spawn(timeout(patience, async move { while let Some(Ok(_)) = body.frame().await {} }));
-    Problem::too_large("body", limits::BODY).into()
+    Problem::too_large("body", limit).into()
 }

@@ -29,6 +29,7 @@ pub fn document(paths: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
         ("run", "ahr_…"),
         ("provider", "ahp_…"),
         ("watch", "ahw_…"),
+        ("spool", "ahs_…"),
         ("pairing", "XXXX-XXXX-XXXX-XXXX"),
     ] {
         let scheme = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).bearer_format(format).build();

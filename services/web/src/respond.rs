@@ -21,7 +21,8 @@ impl From<tonic::Status> for Refusal {
 }
 
 impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
+    fn into_response(mut self) -> Response {
+        let forward_to = self.0.forward_to.take();
         let mut response = json(self.0.code.status(), agenthub_protocol::json::encode(&self.0));
         let mut set = |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(CONTENT_TYPE, "application/problem+json");
@@ -31,6 +32,7 @@ impl IntoResponse for Refusal {
             Code::PlanLimit => set(RETRY_AFTER, "60"),
             _ => None,
         };
+        forward_to.map(|url| response.extensions_mut().insert(crate::forward::ForwardTo(*url)));
         response
     }
 }

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::postgres::Postgres;
-use super::relay::Relay;
+use crate::harness::Relay;
 use crate::harness::{Cluster, Excused, Member, Stage, Traffic, assert_has, mention, until};
 
 fn ours(cluster: &Cluster) -> Vec<Member> {

@@ -9,7 +9,9 @@ use crate::harness::{
 };
 
 const DOCUMENT: &str = include_str!("../../../proto/public/openapi.json");
-const OPEN_TO_ALL: [&str; 1] = ["/v1"];
+const OPEN_TO_ALL: [&str; 2] = ["/v1", "/v1/transfer/identity"];
+/// These work only in the middle of a move. The tests of moves make the calls that succeed.
+const OF_A_MOVE: [&str; 3] = ["/v1/transfer/read", "/v1/transfer/write", "/v1/transfer/spool"];
 
 fn schedule(platform: &str) -> Value {
     json!({"platform": platform, "thread": format!("{platform}:leap"), "agent": "claude", "cron": "0 0 29 2 *", "text": "Hi."})
@@ -141,6 +143,8 @@ impl Call {
             ("post", "/v1/deliveries/{id}/report") => json!({"attempt": 1, "status": 204}),
             ("put", "/v1/rules") => json!({"rules": []}),
             ("post", "/v1/ledger/replay" | "/v1/ledger/replay/{event}") => json!({}),
+            ("post", "/v1/transfer") => json!({"step": "copy"}),
+            ("post", _) if template.starts_with("/v1/transfer/") => json!({}),
             ("patch", "/v1/settings") => json!({"hop_limit": 1}),
             ("post", _) if template.ends_with("/rotate") => json!({"overlap_secs": 0}),
             ("post", "/provider/v1/instances") => json!({"name": "newcomer"}),
@@ -156,7 +160,7 @@ impl Call {
 
     async fn send(&self, to: &Client, credentials: Credentials<'_>) -> Answer {
         match self.scheme.as_str() {
-            "owner" => self.with_token(to, credentials.owner).await,
+            "owner" | "spool" => self.with_token(to, credentials.owner).await,
             "run" => self.with_token(to, credentials.run).await,
             "watch" => self.with_token(to, credentials.watch).await,
             "pairing" => self.with_token(to, credentials.code).await,
@@ -242,6 +246,6 @@ async fn no_operation_shows_or_changes_anything_of_another_instance() {
         } else {
             call.send(victim.stage.hub.anonymous(), victim.credentials()).await
         };
-        assert!(rightful.status < 300, "{operation}: {rightful:?}");
+        assert!(rightful.status < 300 || OF_A_MOVE.contains(&template.as_str()), "{operation}: {rightful:?}");
     }
 }

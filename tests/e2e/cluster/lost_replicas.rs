@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::relay::Relay;
+use crate::harness::Relay;
 use crate::harness::{Cluster, Daemon, Excused, Stage, Traffic, assert_has, mention, until};
 
 #[tokio::test]

@@ -12,6 +12,5 @@ mod lost_replicas;
 mod mutual_tls;
 mod postgres;
 mod rate_limits;
-mod relay;
 mod revocation;
 mod starting;

@@ -47,6 +47,11 @@ impl Traffic {
         self.tracker.wait_for_tries(json!({}), self.tracker.tries(json!({})).len() + count).await;
     }
 
+    /// Tries beyond the first of each callback.
+    pub fn repeated_callbacks(&self) -> usize {
+        self.tracker.tries(json!({})).len() - self.tracker.callbacks(json!({})).len()
+    }
+
     /// Keeps comments coming until `scenario` ends. Each must then be answered, once and in order.
     pub async fn during(&self, scenario: impl Future<Output = ()>) {
         let sending = Cell::new(true);

@@ -50,7 +50,8 @@ async fn every_operation_but_discovery_needs_a_credential() {
         assert!(paths.contains_key(core), "{core} is not described");
     }
     for (path, operations) in paths {
-        let open = ["/v1", "/v1/openapi.json", "/readyz", "/healthz"].contains(&path.as_str());
+        let open = ["/v1", "/v1/openapi.json", "/v1/transfer/identity", "/readyz", "/healthz"]
+            .contains(&path.as_str());
         // The document is the same everywhere, but only a cluster has a provider.
         let refusal = if path.starts_with("/provider/") { 404 } else { 401 };
         for method in operations.as_object().unwrap().keys() {

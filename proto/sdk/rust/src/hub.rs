@@ -103,10 +103,16 @@ pub(crate) async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result
 pub(crate) async fn send_retrying<T: DeserializeOwned>(
     request: impl Fn() -> Result<RequestBuilder, Error>,
 ) -> Result<T, Error> {
+    retrying(|| async { send(request()?).await }).await
+}
+
+pub(crate) async fn retrying<T, Call: Future<Output = Result<T, Error>>>(
+    call: impl Fn() -> Call,
+) -> Result<T, Error> {
     let backoff = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))
         .with_max_delay(Duration::from_secs(3))
         .with_max_times(10)
         .with_jitter();
-    (|| async { send(request()?).await }).retry(backoff).when(Error::is_transient).await
+    call.retry(backoff).when(Error::is_transient).await
 }

@@ -15,6 +15,7 @@ mod owner;
 mod platform;
 mod provider;
 mod run;
+mod transfer;
 
 pub use agenthub_protocol as protocol;
 pub use daemon::{DaemonSocket, Incoming};

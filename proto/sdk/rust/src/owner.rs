@@ -39,7 +39,11 @@ impl Owner {
         &self.hub
     }
 
-    fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+    pub fn token(&self) -> &Token {
+        &self.token
+    }
+
+    pub(crate) fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         self.hub.request(method, segments).bearer_auth(self.token.expose())
     }
 

@@ -23,9 +23,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-use self::connection::Connection;
-pub use self::connection::{advise, refuse_inside_a_run};
+pub use self::connection::{Connection, Credentials, advise, refuse_inside_a_run};
 use crate::output::Format;
+use crate::transfer::archive;
 
 #[derive(Args)]
 pub struct Target {
@@ -64,6 +64,12 @@ pub enum Command {
     Ledger(Options<ledger::Args>),
     /// Show or change the instance's settings
     Settings(Options<settings::Args>),
+    /// Back the whole instance up to an encrypted file
+    Export(Options<archive::ExportArgs>),
+    /// Restore such a file into an empty instance, which starts paused
+    Import(Options<archive::ImportArgs>),
+    /// Start an instance that was restored
+    Resume(Target),
     /// Manage the owner token
     Token(Verbs<token::Verb>),
     /// Check an owner token and save it for the other commands
@@ -104,6 +110,9 @@ pub async fn run(command: Command, format: Format) -> Result<()> {
         Command::Listen(Options { target, args }) => connected(target, format, args, listen::run).await,
         Command::Why(Options { target, args }) => connected(target, format, args, why::run).await,
         Command::Settings(Options { target, args }) => connected(target, format, args, settings::run).await,
+        Command::Export(Options { target, args }) => connected(target, format, args, archive::export).await,
+        Command::Import(Options { target, args }) => connected(target, format, args, archive::import).await,
+        Command::Resume(target) => connected(target, format, (), archive::resume).await,
         Command::Login(args) => login::login(args, format).await,
         Command::Logout => login::logout(format),
     }

@@ -15,9 +15,11 @@ use agenthub_courier::Courier;
 use agenthub_gateway::Gateway;
 use agenthub_hub::Hub;
 use agenthub_ingress::Ingress;
+use agenthub_outbound::Outbound;
 use agenthub_rpc::{Hubs, Role};
 use agenthub_store::Store;
 use agenthub_telemetry::Telemetry;
+use agenthub_web::Forwarder;
 use anyhow::{Context, Result};
 use axum::Router;
 use tokio::task::JoinSet;
@@ -95,23 +97,25 @@ impl Process {
         redis: Option<Redis>,
     ) -> Result<Router> {
         let mut router = Router::new();
+        let outbound = Outbound::new(config.courier.allow.as_deref().unwrap_or_default());
+        let forwarder = Forwarder::new(outbound.clone());
         for role in roles {
             let stop = self.edges.stop.clone();
             match role {
                 Role::Ingress => {
                     let ingress = Ingress::new(hubs, RateLimiter::new(redis.clone()));
-                    router = router.merge(ingress.router());
+                    router = router.merge(forwarder.around(ingress.router()));
                     self.readiness.needs(move || ingress.is_linked());
                 }
                 Role::Gateway => {
                     let gateway = Gateway::new(hubs, Routes::new(redis.clone()));
-                    router = router.merge(gateway.router());
+                    router = router.merge(forwarder.around(gateway.router()));
                     let running = gateway.clone().run(stop);
                     self.edges.tasks.spawn(async { running.await.context("the gateway must start again") });
                     self.readiness.needs(move || gateway.is_linked());
                 }
                 Role::Courier => {
-                    let courier = Courier::new(&config.courier, hubs)?;
+                    let courier = Courier::new(&config.courier, hubs, outbound.clone());
                     self.readiness.needs(courier.is_linked());
                     self.edges.tasks.spawn(async {
                         courier.run(stop).await;
@@ -122,8 +126,14 @@ impl Process {
                     let control = Control::new(
                         self.readiness.store.clone().context("`control` needs the database")?,
                         hubs,
+                        outbound.clone(),
                         stop,
                     );
+                    let running = control.clone().run();
+                    self.edges.tasks.spawn(async {
+                        running.await;
+                        Ok(())
+                    });
                     router = router.merge(control.router()).merge(routes::openapi()?);
                     self.readiness.needs(move || control.is_linked());
                 }

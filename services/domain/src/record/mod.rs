@@ -1,6 +1,6 @@
 //! The state of an instance, row by row.
 //!
-//! These types are stored as JSON, so their serde form is the stored format: give a new field a
+//! These types are stored and exported as JSON, and keys in the order of their fields, so their serde form is a format: give a new field a
 //! default, and rename or retype one only with a migration. Only [`Input`], [`Schedule`], [`Kept`],
 //! [`Pending`] and the callback of a [`Delivery`] hold text, and the store encrypts those.
 

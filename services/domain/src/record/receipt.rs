@@ -15,7 +15,7 @@ use crate::keys::TextHash;
 use crate::time::Millis;
 
 /// Keys begin with the thread where they can, which keeps a thread's receipts on one page.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 pub struct ReceiptKey {
     pub platform: PlatformId,
     pub key: String,

@@ -298,7 +298,7 @@ impl Run {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 pub struct InputKey {
     pub run: RunId,
     pub index: u32,

@@ -11,7 +11,7 @@ use crate::time::Millis;
 
 const DIRECT: &str = "direct";
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 pub struct SessionKey {
     pub platform: PlatformId,
     pub scope: Arc<str>,

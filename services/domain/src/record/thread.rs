@@ -34,7 +34,7 @@ impl Place {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 pub struct ThreadKey {
     pub platform: PlatformId,
     pub thread: Key,

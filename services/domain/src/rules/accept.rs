@@ -82,7 +82,7 @@ impl Pass<'_> {
                 EventType::CommentEdited | EventType::CommentDeleted => pass.amend_comment(&incoming)?,
                 EventType::Verdict => pass.take_verdict(&incoming)?,
             };
-            Ok(Accepted { event: incoming.id.clone(), duplicate: false, wakes, rules: Vec::new() })
+            Ok(Accepted { wakes, ..Accepted::new(incoming.id.clone()) })
         })?;
         // After the receipt, which is stored in clear.
         for wake in &mut accepted.wakes {

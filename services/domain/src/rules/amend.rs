@@ -25,12 +25,7 @@ impl Pass<'_> {
         let key = ReceiptKey::in_thread(&incoming.thread(), EventType::Comment, id);
         if is_deletion && self.seen(&key).is_none() {
             // The deletion overtook the comment, which will now count as a duplicate and wake nobody.
-            let nothing = Accepted {
-                event: incoming.id.clone(),
-                duplicate: false,
-                wakes: Vec::new(),
-                rules: Vec::new(),
-            };
+            let nothing = Accepted::new(incoming.id.clone());
             self.note(key.clone(), Seen::Event(nothing));
         }
         let mut holders = BTreeSet::new();

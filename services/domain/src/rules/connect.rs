@@ -54,8 +54,10 @@ impl Pass<'_> {
     pub(super) fn socket_of(&self, daemon: DaemonId) -> Option<Socket> {
         let link = self.rows.links.get(&daemon)?;
         let socket = link.socket.as_ref().filter(|socket| self.world.gateways.contains(&socket.gateway))?;
-        (self.is_active() && self.catalog.daemon(daemon)?.tokens.accepts(&link.token, self.now))
-            .then(|| socket.clone())
+        (self.is_active()
+            && self.check_open().is_ok()
+            && self.catalog.daemon(daemon)?.tokens.accepts(&link.token, self.now))
+        .then(|| socket.clone())
     }
 
     /// The run whose latest attempt this is, if it was given to this daemon.

@@ -16,7 +16,9 @@ impl Pass<'_> {
     pub(super) fn manage(&mut self, token: &TokenHash, change: &Change) -> Result<Answer, Problem> {
         let tokens =
             self.catalog.owner(token, self.now).ok_or_else(|| Problem::unauthorized("owner token"))?;
-        self.standing.check_active()?;
+        if !matches!(change, Change::Transfer(_)) {
+            self.standing.check_active()?;
+        }
         // Storage is not checked: adding a daemon or mending a callback is how a full instance empties.
         match change {
             Change::PutPlatform(name, spec) => self.put_platform(name, spec),
@@ -44,6 +46,7 @@ impl Pass<'_> {
             }
             Change::CancelRun(id) => self.change_run(id, Self::cancel),
             Change::RetryRun(id) => self.change_run(id, Self::retry),
+            Change::Transfer(step) => self.take_step(step),
             Change::Pull(name) => self.pull(name),
             Change::ReportPulled(id, report) => self.report_pulled(id, report),
             Change::ResendDelivery(id) => self.resend(id),

@@ -33,6 +33,7 @@ mod setup;
 mod standing;
 mod start;
 mod suggestions;
+mod transfer;
 mod triggers;
 mod wake;
 
@@ -48,6 +49,9 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use ulid::Ulid;
 
+pub(crate) use self::schedules::MAX_PER_INSTANCE as MAX_SCHEDULES;
+pub(crate) use self::setup::{check_platform, check_settings};
+pub use self::transfer::NOT_EMPTY;
 use crate::catalog::{Catalog, DaemonId, Entry, PlatformId};
 use crate::command::{Answer, Command, Timer};
 use crate::effect::{Effect, Push};
@@ -57,6 +61,7 @@ use crate::record::{Place, Queue, Receipt, ReceiptKey, Run, Seen, Socket};
 use crate::rows::Rows;
 use crate::tenancy::{Standing, Tally};
 use crate::time::Millis;
+use crate::transfer::Transfer;
 
 /// How long the text of a run that did not complete, or of a dead letter, is kept for a retry.
 const KEPT_FOR_RETRY: Duration = Duration::from_hours(7 * 24);
@@ -99,6 +104,8 @@ pub struct Outcome {
     pub tally: Tally,
     /// The instance's state has been acted on.
     pub state_applied: bool,
+    /// Where it has changed.
+    pub transfer: Option<Arc<Transfer>>,
 }
 
 /// Brings forward the timers of rows that are too many to load.
@@ -110,6 +117,9 @@ pub enum Nudge {
     DeadLetters(PlatformId),
     /// Those that are older than this.
     KeptEvents(Duration),
+    /// The opposite: puts off all that is due, until then or until `Unshelve`.
+    Shelve(Option<Millis>),
+    Unshelve,
 }
 
 /// Applies commands in order. `None` means that `rows` lacked something: load it and call again.
@@ -122,6 +132,7 @@ pub fn decide(instance: &Instance, rows: &mut Rows, world: &World, commands: &[&
     let mut pass = Pass {
         keys: &instance.keys,
         standing: &instance.standing,
+        transfer: instance.standing.transfer.clone(),
         catalog: instance.catalog.clone(),
         ledger_seq: instance.ledger.seq,
         last_id: Ulid::from_parts(world.now.0.cast_unsigned(), within_millisecond),
@@ -144,6 +155,7 @@ pub fn decide(instance: &Instance, rows: &mut Rows, world: &World, commands: &[&
 struct Pass<'a> {
     keys: &'a Keys,
     standing: &'a Standing,
+    transfer: Option<Arc<Transfer>>,
     catalog: Arc<Catalog>,
     rows: &'a mut Rows,
     world: &'a World,
@@ -169,7 +181,11 @@ struct Agenda {
 
 impl Pass<'_> {
     fn apply(&mut self, command: &Command) -> Result<Answer, Problem> {
+        if let Some(answer) = self.keep_out(command) {
+            return answer;
+        }
         match command {
+            Command::Spool { key_id, webhook_id, body } => return self.spool(key_id, webhook_id, body),
             Command::Event(notification) => return self.accept(notification).map(|it| self.answer_event(it)),
             Command::Trigger { key_id, webhook_id, routed } => {
                 let accepted = self.accept_trigger(key_id, webhook_id, routed)?;

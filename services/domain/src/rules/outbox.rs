@@ -233,6 +233,9 @@ impl Pass<'_> {
 
     /// Leases due callbacks to the courier, up to each platform's cap.
     pub(super) fn send_due(&mut self) {
+        if self.holds_callbacks() {
+            return;
+        }
         for (platform, newly_due) in std::mem::take(&mut self.agenda.platforms) {
             match self.catalog.platform(platform).cloned() {
                 Some(_) if !self.is_active() => {

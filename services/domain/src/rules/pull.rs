@@ -34,6 +34,9 @@ impl Pass<'_> {
                 format_args!("the hub calls `{name}` itself, since it does not have `pull`"),
             ));
         }
+        if self.holds_callbacks() {
+            return Err(Problem::unavailable());
+        }
         self.note(ReceiptKey::pulled(platform.id), Seen::Done);
         let front =
             self.rows.pullable.get(&Front::at_least(AT_ONCE, platform.id)).cloned().unwrap_or_default();

@@ -27,7 +27,7 @@ use crate::record::{Chain, Firing, Input, Place, Run, Schedule, SessionKey, Wake
 use crate::{policy, view};
 
 /// Half is kept for the owner, whom agents and commenters must not be able to crowd out.
-const MAX_PER_INSTANCE: usize = 1000;
+pub(crate) const MAX_PER_INSTANCE: usize = 1000;
 const MAX_PER_THREAD: usize = 10;
 /// An agent that keeps reminding itself stops here, until a person speaks again.
 const MAX_REMINDERS_PER_CHAIN: u32 = 50;

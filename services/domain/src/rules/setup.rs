@@ -12,7 +12,7 @@ use agenthub_protocol::limits;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::owner::{
     self, AgentSpec, DaemonSpec, NamePattern, OwnerToken, PairingCode, PlatformSpec, Progress, Rotation,
-    RunState, SettingsPatch, Visibility,
+    RunState, Settings, SettingsPatch, Visibility,
 };
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::rule::Rules;
@@ -37,10 +37,7 @@ const RESERVED_NAMES: [&str; 4] = ["all", "here", "channel", "everyone"];
 
 impl Pass<'_> {
     pub(super) fn put_platform(&mut self, name: &Name, spec: &PlatformSpec) -> Result<Answer, Problem> {
-        if spec.visibility == Visibility::Public && spec.agents.contains(&NamePattern::All) {
-            return Err(Problem::invalid("agents", "a public platform must name its agents"));
-        }
-        check_callbacks(spec)?;
+        check_platform(spec)?;
         let mut spec = PlatformSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() };
         spec.approvers.roles = spec.approvers.roles.iter().map(|role| fold(role)).collect();
         let named = spec
@@ -245,33 +242,18 @@ impl Pass<'_> {
 
     pub(super) fn patch_settings(&mut self, patch: &SettingsPatch) -> Result<Answer, Problem> {
         let mut settings = self.catalog.settings().clone();
-        for (field, setting, value, allowed) in [
-            ("hop_limit", &mut settings.hop_limit, patch.hop_limit, 0..=100),
-            ("handoff_limit", &mut settings.handoff_limit, patch.handoff_limit, 0..=1000),
-            ("history_bytes", &mut settings.history_bytes, patch.history_bytes, 1024..=512 << 10),
-            (
-                "thread_wakes_per_hour",
-                &mut settings.thread_wakes_per_hour,
-                patch.thread_wakes_per_hour,
-                1..=1_000_000_000,
-            ),
-            ("run_expiry_secs", &mut settings.run_expiry_secs, patch.run_expiry_secs, 1..=365 * DAY_SECS),
-            (
-                "offline_notice_secs",
-                &mut settings.offline_notice_secs,
-                patch.offline_notice_secs,
-                1..=365 * DAY_SECS,
-            ),
-            ("retain_text_days", &mut settings.retain_text_days, patch.retain_text_days, 0..=90),
+        for (setting, value) in [
+            (&mut settings.hop_limit, patch.hop_limit),
+            (&mut settings.handoff_limit, patch.handoff_limit),
+            (&mut settings.history_bytes, patch.history_bytes),
+            (&mut settings.thread_wakes_per_hour, patch.thread_wakes_per_hour),
+            (&mut settings.run_expiry_secs, patch.run_expiry_secs),
+            (&mut settings.offline_notice_secs, patch.offline_notice_secs),
+            (&mut settings.retain_text_days, patch.retain_text_days),
         ] {
             *setting = value.unwrap_or(*setting);
-            if !allowed.contains(setting) {
-                return Err(Problem::invalid(
-                    field,
-                    format_args!("must be {} to {}", allowed.start(), allowed.end()),
-                ));
-            }
         }
+        check_settings(&settings)?;
         if patch.run_expiry_secs.or(patch.offline_notice_secs).is_some() {
             self.nudge(Nudge::OpenRuns);
         }
@@ -306,6 +288,10 @@ impl Pass<'_> {
 
     fn save_entry(&mut self, verb: &str, entry: Entry) {
         self.record_entry(verb, &entry);
+        self.store_entry(entry);
+    }
+
+    pub(super) fn store_entry(&mut self, entry: Entry) {
         self.out.catalog_changes.insert(entry.key(), Some(entry.clone()));
         Arc::make_mut(&mut self.catalog).put(entry);
     }
@@ -314,7 +300,7 @@ impl Pass<'_> {
     fn delete_entry(&mut self, entry: &Entry) -> Answer {
         self.record_entry("deleted", entry);
         self.out.catalog_changes.insert(entry.key(), None);
-        Arc::make_mut(&mut self.catalog).remove(entry);
+        Arc::make_mut(&mut self.catalog).set(&entry.key(), None);
         self.nudge(Nudge::OpenRuns);
         Answer::Done
     }
@@ -324,6 +310,7 @@ impl Pass<'_> {
         let (noun, about) = match entry {
             Entry::Owner(_) => ("owner", blank),
             Entry::Settings(_) => ("settings", blank),
+            Entry::Keys(_) => ("keys", blank),
             Entry::Rules(_) => ("rules", blank),
             Entry::Platform(platform) => {
                 ("platform", Decision { platform: Some(platform.name.clone()), ..blank })
@@ -335,7 +322,28 @@ impl Pass<'_> {
     }
 }
 
-fn check_callbacks(spec: &PlatformSpec) -> Result<(), Problem> {
+pub(crate) fn check_settings(it: &Settings) -> Result<(), Problem> {
+    let ranges = [
+        ("hop_limit", it.hop_limit, 0..=100),
+        ("handoff_limit", it.handoff_limit, 0..=1000),
+        ("history_bytes", it.history_bytes, 1024..=512 << 10),
+        ("thread_wakes_per_hour", it.thread_wakes_per_hour, 1..=1_000_000_000),
+        ("run_expiry_secs", it.run_expiry_secs, 1..=365 * DAY_SECS),
+        ("offline_notice_secs", it.offline_notice_secs, 1..=365 * DAY_SECS),
+        ("retain_text_days", it.retain_text_days, 0..=90),
+    ];
+    match ranges.into_iter().find(|(_, value, allowed)| !allowed.contains(value)) {
+        Some((field, _, allowed)) => {
+            Err(Problem::invalid(field, format_args!("must be {} to {}", allowed.start(), allowed.end())))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn check_platform(spec: &PlatformSpec) -> Result<(), Problem> {
+    if spec.visibility == Visibility::Public && spec.agents.contains(&NamePattern::All) {
+        return Err(Problem::invalid("agents", "a public platform must name its agents"));
+    }
     match &spec.callback {
         Some(url) if !matches!(url.scheme(), "http" | "https") => {
             return Err(Problem::invalid("callback", "must be an http or https URL"));

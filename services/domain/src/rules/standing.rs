@@ -28,9 +28,13 @@ impl Pass<'_> {
         if self.is_active() {
             catalog.platforms().values().for_each(|platform| self.nudge(Nudge::Deliveries(platform.id)));
             self.agenda.daemons.extend(catalog.daemons().values().map(|daemon| daemon.id));
-            return;
+        } else {
+            self.turn_all_away();
         }
-        for daemon in catalog.daemons().values() {
+    }
+
+    pub(super) fn turn_all_away(&mut self) {
+        for daemon in self.catalog.clone().daemons().values() {
             if let Some(socket) = self.rows.links.get(&daemon.id).and_then(|link| link.socket.clone()) {
                 self.turn_away(&socket);
             }

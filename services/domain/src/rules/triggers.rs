@@ -114,7 +114,7 @@ impl Pass<'_> {
                 None => pass.follow(&occasion, steps, &mut kept),
             };
             pass.keep(kept);
-            Ok(Accepted { event: event.clone(), duplicate: false, wakes: Vec::new(), rules })
+            Ok(Accepted { rules, ..Accepted::new(event.clone()) })
         };
         self.once(receipt, take).map(Some)
     }

@@ -9,6 +9,8 @@ use agenthub_protocol::json::parse;
 use agenthub_protocol::limits::{BODY, OWNER_BODY, RULES_BODY};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::rule::Rules;
+use agenthub_protocol::transfer::Spooled;
+use agenthub_rpc::call::SubmitEvent;
 use agenthub_rpc::control_server::Control;
 use agenthub_rpc::{Answer, ChangeRequest, Nothing, Operation, refusal};
 use tokio::sync::mpsc;
@@ -40,6 +42,8 @@ impl Service {
         let limit = match request.operation() {
             Operation::PutRules => RULES_BODY,
             Operation::ReportPulled => BODY,
+            // As a string in JSON.
+            Operation::Unspool => 3 * BODY,
             _ => OWNER_BODY,
         };
         if request.json.len() > limit {
@@ -72,6 +76,23 @@ impl Service {
             Operation::RetryRun => Change::RetryRun(existing("run", target)?),
             Operation::ResendDelivery => Change::ResendDelivery(existing("undelivered callback", target)?),
             Operation::DeleteDelivery => Change::DeleteDelivery(existing("undelivered callback", target)?),
+            Operation::Transfer => Change::Transfer(parse(body)?),
+            Operation::Unspool => {
+                let Spooled { key_id, webhook_id, body, .. } = parse(body)?;
+                if body.len() > BODY {
+                    return Err(Problem::too_large("body", BODY));
+                }
+                let (webhook_id, json) = (webhook_id.to_string(), body.into());
+                return self
+                    .submit_event(SubmitEvent {
+                        instance: instance.0,
+                        key_id,
+                        webhook_id,
+                        json,
+                        traceparent: None,
+                    })
+                    .await;
+            }
             Operation::Pull => Change::Pull(existing("platform", target)?),
             Operation::ReportPulled => {
                 Change::ReportPulled(existing("undelivered callback", target)?, parse(body)?)

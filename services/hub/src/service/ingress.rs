@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use agenthub_domain::command::{Command, Notification};
+use agenthub_domain::command::{self, Command, Notification};
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::routing::Routed;
 use agenthub_domain::rules::Instance;
@@ -8,6 +8,7 @@ use agenthub_protocol::action::{Action, IDEMPOTENCY_HEADER};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::AnyEvent;
 use agenthub_protocol::json;
+use agenthub_protocol::name::Key;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::question::Question;
 use agenthub_protocol::signature::ID_HEADER;
@@ -21,7 +22,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Outgoing, Reply, Service, unavailable};
+use super::{Outgoing, Reply, Service, encode, unavailable};
 use crate::now;
 
 /// Parsing and hashing more than this takes long enough to hold up a runtime thread.
@@ -41,12 +42,22 @@ impl Ingress for Service {
 
     async fn find_secret(&self, request: Request<FindSecretRequest>) -> Reply<FindSecretResponse> {
         let request = request.into_inner();
-        let find = |instance: &Instance| match instance.catalog.platform_by_key(&request.key_id, now()) {
-            Some((_, secret)) => Ok((secret.expose().to_owned(), instance.standing.plan.events_per_second)),
-            None => Err(Problem::unauthorized("platform secret")),
+        let find = |Instance { catalog, standing, .. }: &Instance| {
+            let secret =
+                match standing.transfer.as_ref().and_then(|it| it.spooled_secret(&request.key_id, now())) {
+                    Some(spooled) => spooled?,
+                    None => {
+                        standing.check_open(now())?;
+                        catalog
+                            .platform_by_key(&request.key_id, now())
+                            .ok_or_else(|| Problem::unauthorized("platform secret"))?
+                            .1
+                    }
+                };
+            standing.check_active().map(|()| (secret.expose().to_owned(), standing.plan.events_per_second))
         };
         let (instance, (secret, events_per_second)) =
-            self.directory.admit(&request.instance_name, find).await.map_err(refusal)?;
+            self.directory.identify(&request.instance_name, find).await.map_err(refusal)?;
         Ok(Response::new(FindSecretResponse { instance: instance.0, secret, events_per_second }))
     }
 
@@ -95,13 +106,14 @@ impl Service {
         }
     }
 
-    async fn submit_event(&self, request: SubmitEvent) -> Result<Answer, Problem> {
+    pub(super) async fn submit_event(&self, request: SubmitEvent) -> Result<Answer, Problem> {
         let SubmitEvent { instance, key_id, webhook_id, json, traceparent } = request;
         let span = Span::child("hub.accept", traceparent.as_deref());
         let trace = span.traceparent().map(Arc::from);
         let keys = self.store.keys(InstanceId(instance)).await.map_err(unavailable)?;
         let (instance, webhook_id) =
             (InstanceId(instance), webhook_id.parse().map_err(|why| Problem::invalid(ID_HEADER, why))?);
+        let as_sent = (key_id.clone(), Key::clone(&webhook_id), json.clone());
         let read = self.prepare(json.len(), move || {
             Ok(match AnyEvent::parse(&json)? {
                 AnyEvent::InThread(event) => Command::Event(Box::new(Notification {
@@ -114,12 +126,20 @@ impl Service {
                 }
             })
         });
-        match read.await? {
+        let answer = match read.await? {
             Command::Trigger { key_id, webhook_id, routed } => {
-                self.submit_trigger(instance, key_id, webhook_id, *routed).await
+                self.submit_trigger(instance, key_id, webhook_id, *routed).await?
             }
-            command => self.call(instance, command).await,
-        }
+            command => self.commands.call(instance, command).await?,
+        };
+        let (command::Answer::ToSpool, (key_id, webhook_id, json)) = (&answer, as_sent) else {
+            return Ok(encode(answer));
+        };
+        self.call(
+            instance,
+            Command::Spool { key_id, webhook_id, body: String::from_utf8_lossy(&json).into_owned() },
+        )
+        .await
     }
 
     async fn act(&self, request: Act) -> Result<Answer, Problem> {
@@ -155,8 +175,13 @@ impl Service {
     ) -> Result<(InstanceId, Token), Problem> {
         let (instance, token) = (self.directory.id(instance_name).await?, Token::new(token));
         let keys = self.store.keys(instance).await.map_err(unavailable)?;
-        keys.check_run_token(&token, now())
-            .map(|_| (instance, token))
-            .ok_or_else(|| Problem::unauthorized("run token"))
+        if keys.check_run_token(&token, now()).is_none() {
+            // The keys at hand are not the instance's while it is on its way here or elsewhere.
+            let is_signed = |it: &Instance| {
+                it.keys.check_run_token(&token, now()).ok_or_else(|| Problem::unauthorized("run token"))
+            };
+            self.directory.admit(instance_name, is_signed).await?;
+        }
+        Ok((instance, token))
     }
 }

@@ -26,7 +26,7 @@ impl Service {
         key_id: String,
         webhook_id: Key,
         routed: Routed,
-    ) -> Result<rpc::Answer, Problem> {
+    ) -> Result<Answer, Problem> {
         let command = |catalog: Arc<Catalog>| {
             let (key_id, webhook_id, mut routed) =
                 (key_id.clone(), webhook_id.clone(), Box::new(routed.clone()));
@@ -66,21 +66,21 @@ impl Service {
                 Command::Owner { token, change: Box::new(Change::Rerun { id: kept.id, event, again }) }
             })
         };
-        self.under_current_rules(instance, command).await
+        self.under_current_rules(instance, command).await.map(encode)
     }
 
     async fn under_current_rules<Made: Future<Output = Result<Command, Problem>>>(
         &self,
         instance: InstanceId,
         command: impl Fn(Arc<Catalog>) -> Made,
-    ) -> Result<rpc::Answer, Problem> {
+    ) -> Result<Answer, Problem> {
         let mut catalog = self.store.last_known_catalog(instance).await.map_err(unavailable)?;
         for _ in 0..TRIES {
             match self.commands.call(instance, command(catalog).await?).await? {
                 Answer::Outdated => {
                     catalog = self.store.tenant(instance).catalog().await.map_err(unavailable)?
                 }
-                answer => return Ok(encode(answer)),
+                answer => return Ok(answer),
             }
         }
         Err(Problem::unavailable())

@@ -9,29 +9,13 @@ use agenthub_protocol::tenancy::InstanceState;
 
 use super::accounts::{Account, COLUMNS};
 use super::audit;
-use crate::db::{Connection, Row};
-use crate::tables::delete_from;
-use crate::value::{Value, values};
+use crate::db::Connection;
+use crate::tables::{delete_from, key_in};
+use crate::value::values;
 use crate::{Result, Store};
 
-/// Every table with an instance's rows, except `usage`, and its key after `instance`. Those with
-/// timers come first, so that the timers stop.
-const TABLES: [(&str, &[&str]); 13] = [
-    ("links", &["daemon"]),
-    ("deliveries", &["id"]),
-    ("runs", &["id"]),
-    ("schedules", &["name"]),
-    ("approvals", &["code"]),
-    ("kept_events", &["id"]),
-    ("catalog", &["entry"]),
-    ("inputs", &["run", "position"]),
-    ("callbacks", &["delivery"]),
-    ("sessions", &["platform", "scope", "agent", "access"]),
-    ("threads", &["platform", "thread"]),
-    ("receipts", &["platform", "receipt"]),
-    ("ledger", &["seq"]),
-];
-const INTEGER_KEYS: [&str; 4] = ["daemon", "platform", "position", "seq"];
+/// The tables with an instance's rows that a copy leaves out, except `usage`.
+const BY_SEQ: [&str; 3] = ["ledger", "changes", "spool"];
 
 /// A hub must first have acted on the deletion, which closes the sockets.
 const DUE: &str = "erase_at <= $1 AND review_at IS NULL";
@@ -52,11 +36,11 @@ impl Store {
         if account.state != InstanceState::Erased {
             let erase_key = "UPDATE instances SET state = 'erased', wrapped_key = $2, ledger_hash = $2,
                 catalog_version = $3, ledger_seq = 0, pruned_seq = 0, pruned_hash = NULL, swept_run = '',
-                waiting_runs = 0, stored_bytes = 0, prune_at = NULL WHERE id = $1";
+                waiting_runs = 0, stored_bytes = 0, prune_at = NULL, transfer = NULL, transfer_at = NULL WHERE id = $1";
             transaction.query(erase_key, values![id, Vec::new(), rand::random::<i64>()]).await?;
             count_connections(&mut transaction, id, now).await?;
             audit::append(&mut transaction, account.audit_entry(AuditAction::Erased, now)).await?;
-        } else if delete_rows(&mut transaction, id, batch).await? < batch {
+        } else if delete_rows(&mut transaction, id, &all_tables(), batch).await? < batch {
             transaction.query("UPDATE instances SET erase_at = NULL WHERE id = $1", values![id]).await?;
         }
         transaction.commit().await?;
@@ -80,13 +64,19 @@ async fn count_connections(transaction: &mut Connection, id: InstanceId, now: Mi
 }
 
 /// Deletes up to `batch` rows, and counts them.
-async fn delete_rows(transaction: &mut Connection, id: InstanceId, batch: usize) -> Result<usize> {
+pub(crate) async fn delete_rows(
+    transaction: &mut Connection,
+    id: InstanceId,
+    tables: &[(&str, &[&str])],
+    batch: usize,
+) -> Result<usize> {
     let mut deleted = 0;
-    for (table, key) in TABLES {
+    for (table, key) in tables {
         let columns = key.join(", ");
         let select = format!("SELECT {columns} FROM {table} WHERE instance = $1 ORDER BY {columns} LIMIT $2");
         let rows = transaction.query(&select, values![id, batch - deleted]).await?;
-        let keys = rows.iter().map(|row| primary_key(id, key, row)).collect::<Result<_>>()?;
+        let keys =
+            rows.iter().map(|row| Ok([values![id], key_in(key, row)?].concat())).collect::<Result<_>>()?;
         transaction.batch(&delete_from(table, key), keys).await?;
         deleted += rows.len();
         if deleted == batch {
@@ -96,9 +86,7 @@ async fn delete_rows(transaction: &mut Connection, id: InstanceId, batch: usize)
     Ok(deleted)
 }
 
-fn primary_key(id: InstanceId, key: &[&str], row: &Row) -> Result<Vec<Value>> {
-    let rest = key.iter().enumerate().map(|(n, column)| {
-        if INTEGER_KEYS.contains(column) { row.get(n).map(Value::Int) } else { row.get(n).map(Value::Text) }
-    });
-    [Ok(id.into())].into_iter().chain(rest).collect()
+fn all_tables() -> Vec<(&'static str, &'static [&'static str])> {
+    let copied = crate::transfer::TABLES.iter().map(|it| (it.name, it.key));
+    copied.chain(BY_SEQ.map(|name| (name, &["seq"][..]))).collect()
 }

@@ -22,6 +22,7 @@ use agenthub_protocol::problem::Problem;
 
 pub use self::accounts::{Account, AccountChange};
 pub use self::billing::Announcement;
+pub(crate) use self::erasure::delete_rows;
 pub use self::usage::{UsageCursor, UsageReport};
 use crate::db::Row;
 use crate::value::values;
@@ -38,7 +39,12 @@ pub enum ProviderError {
 
 impl Store {
     /// Runs a query for the ids of instances, whose parameters are the time and the limit.
-    async fn due_instances(&self, sql: &str, now: Millis, limit: usize) -> Result<Vec<InstanceId>> {
+    pub(crate) async fn due_instances(
+        &self,
+        sql: &str,
+        now: Millis,
+        limit: usize,
+    ) -> Result<Vec<InstanceId>> {
         let rows = self.db.reader().await?.query(sql, values![now, limit]).await?;
         rows.iter().map(|row| row.get(0).map(InstanceId)).collect()
     }

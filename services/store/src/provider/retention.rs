@@ -22,6 +22,8 @@ const LEAST_RECEIPT_DAYS: u32 = 7;
 /// A busy instance always has something about to expire.
 const LEAST_PAUSE: Duration = Duration::from_secs(60 * 60);
 
+const SCHEDULE: &str = "UPDATE instances SET prune_at = $2 WHERE id = $1";
+
 /// What a batch left of one kind of row.
 enum Left {
     Nothing,
@@ -53,7 +55,9 @@ impl Store {
         let rows = transaction.query(lock, values![id, now]).await?;
         let Some(row) = rows.first() else { return Ok(()) };
         let plan = plans::find(&mut transaction, row.get(0)?).await?;
-        if let Some(days) = plan.and_then(|plan| plan.retention_days) {
+        if !self.find_one(&mut transaction, id, true).await?.1.may_be_pruned() {
+            transaction.query(SCHEDULE, values![id, now + LEAST_PAUSE]).await?;
+        } else if let Some(days) = plan.and_then(|plan| plan.retention_days) {
             let mut batch = Batch { transaction: &mut transaction, id, now, size: batch };
             let left = [
                 batch.runs(DAY * days, row.get(1)?).await?,
@@ -66,8 +70,7 @@ impl Store {
                 // Receipts may outlast rows that have yet to be written.
                 Left::Until(expiry) => Some(expiry.min(now + DAY * days).max(now + LEAST_PAUSE)),
             });
-            let schedule = "UPDATE instances SET prune_at = $2 WHERE id = $1";
-            transaction.query(schedule, values![id, next.min()]).await?;
+            transaction.query(SCHEDULE, values![id, next.min()]).await?;
         }
         transaction.commit().await
     }

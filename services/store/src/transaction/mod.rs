@@ -15,7 +15,7 @@ use crate::{Result, Store};
 
 pub struct Transaction {
     store: Store,
-    connection: Connection,
+    pub(crate) connection: Connection,
     has_written: bool,
     /// Those of the instances asked for that exist, in the order of their ids.
     pub locked: Vec<Locked>,

@@ -1,21 +1,25 @@
 //! Turns what the rules decided into statements.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use agenthub_domain::record::{
-    Delivery, Input, Kept, Link, Pending, Receipt, Run, Schedule, Session, Thread,
+    Delivery, Input, InstanceId, Kept, Link, Pending, Receipt, Run, Schedule, Session, Thread,
 };
 use agenthub_domain::rules::{Nudge, Outcome};
 use agenthub_domain::time::Millis;
+use agenthub_domain::transfer::Transfer;
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::json;
+use agenthub_protocol::transfer::Spooled;
 
 use super::{Locked, Transaction};
 use crate::Result;
-use crate::db::Batch;
-use crate::instances::{Known, PUT_ENTRIES};
-use crate::ledger::searched_columns;
+use crate::db::{Batch, Connection};
+use crate::instances::PUT_ENTRIES;
+use crate::ledger::{APPEND, row_of};
 use crate::tables::{Stored, delete_from};
+use crate::transfer;
 use crate::value::values;
 
 impl Transaction {
@@ -34,6 +38,7 @@ impl Transaction {
             changes::<Schedule>(locked),
             changes::<Kept>(locked),
             changes::<Pending>(locked),
+            changes::<Spooled>(locked),
             // Before the ledgers, whose update of the instance's row carries the new catalog's version.
             catalogs(locked),
             ledgers(locked, now),
@@ -41,7 +46,39 @@ impl Transaction {
         let statements: Vec<_> = statements.into_iter().flatten().chain([usage(locked)]).flatten().collect();
         self.has_written = !statements.is_empty();
         self.connection.write_together(statements).await?;
+        self.note_transfers(now).await?;
         self.nudge(now).await
+    }
+
+    /// Notes the changed rows of the instances that are being copied.
+    async fn note_transfers(&mut self, now: Millis) -> Result<()> {
+        for Locked { id, instance, outcome, rows, known } in &mut self.locked {
+            let Some(outcome) = outcome else { continue };
+            let Some(it) = outcome.transfer.as_ref().or(instance.standing.transfer.as_ref()) else {
+                continue;
+            };
+            // All that a frozen instance changes is sockets and timers, which no copy keeps.
+            let is_noted =
+                it.copy.is_some() && (outcome.transfer.is_some() || it.frozen_until(now).is_none());
+            let changed = if is_noted {
+                transfer::changed_keys(rows, outcome.catalog_changes.keys())
+            } else {
+                Vec::new()
+            };
+            if changed.is_empty() && outcome.transfer.is_none() {
+                continue;
+            }
+            self.has_written = true;
+            let noted = changed
+                .iter()
+                .zip(it.changes + 1..)
+                .map(|((table, key), seq)| values![*id, seq, *table, key.to_string()]);
+            let insert = "INSERT INTO changes (instance, seq, in_table, row_key) SELECT * FROM {rows} WHERE column1 IS NOT NULL";
+            self.connection.batch(insert, noted.collect()).await?;
+            let it = Transfer { changes: it.changes + changed.len() as i64, ..Transfer::clone(it) };
+            transfer::save(&mut self.connection, *id, &known.vault, &it, it.due_at(now)).await?;
+        }
+        Ok(())
     }
 
     async fn nudge(&mut self, now: Millis) -> Result<()> {
@@ -49,6 +86,20 @@ impl Transaction {
             for nudge in outcome.iter().flat_map(|outcome| &outcome.nudges) {
                 self.has_written = true;
                 let (sql, parameters) = match nudge {
+                    Nudge::Shelve(until) => {
+                        move_timers(
+                            &mut self.connection,
+                            *id,
+                            Millis(i64::MIN)..=now,
+                            until.unwrap_or(SHELF),
+                        )
+                        .await?;
+                        continue;
+                    }
+                    Nudge::Unshelve => {
+                        move_timers(&mut self.connection, *id, SHELF..=SHELF, now).await?;
+                        ("UPDATE instances SET prune_at = $2 WHERE id = $1", values![*id, now])
+                    }
                     Nudge::OpenRuns => (
                         "UPDATE runs SET due_at = $2 WHERE instance = $1 AND due_at > $2 AND state IN ('queued', 'running', 'waiting')",
                         values![*id, now],
@@ -75,6 +126,32 @@ impl Transaction {
         }
         Ok(())
     }
+}
+
+/// Where the timers of an instance that is not live wait. Not `NEVER`, which marks callbacks to be pulled.
+const SHELF: Millis = Millis(Millis::NEVER.0 - 1);
+
+async fn move_timers(
+    connection: &mut Connection,
+    id: InstanceId,
+    from: RangeInclusive<Millis>,
+    to: Millis,
+) -> Result<()> {
+    // Each with the condition of its index, which is far smaller than the instance's rows may be.
+    for (table, column, indexed) in [
+        ("runs", "due_at", "AND state <> ''"),
+        ("schedules", "due_at", ""),
+        ("approvals", "due_at", ""),
+        ("kept_events", "due_at", "AND at >= 0"),
+        ("deliveries", "send_at", "AND leased >= 0"),
+        ("deliveries", "erase_at", ""),
+    ] {
+        let sql = format!(
+            "UPDATE {table} SET {column} = $4 WHERE {column} BETWEEN $2 AND $3 {indexed} AND instance + 0 = $1"
+        );
+        connection.query(&sql, values![id, *from.start(), *from.end(), to]).await?;
+    }
+    Ok(())
 }
 
 fn changes<R: Stored>(locked: &mut [Locked]) -> [Option<Batch>; 2] {
@@ -107,12 +184,7 @@ fn catalogs(locked: &mut [Locked]) -> [Option<Batch>; 2] {
         }
         let written: usize =
             outcome.catalog_changes.values().flatten().map(|entry| json::encode(entry).len()).sum();
-        *known = Arc::new(Known {
-            version: rand::random(),
-            bytes: known.bytes + written,
-            catalog: outcome.catalog.clone(),
-            ..Known::clone(known)
-        });
+        *known = Arc::new(known.with_catalog(outcome.catalog.clone(), written));
     }
     [
         Batch::unless_empty(|| delete_from("catalog", &["entry"]), deletes),
@@ -130,33 +202,18 @@ fn ledgers(locked: &[Locked], now: Millis) -> [Option<Batch>; 2] {
         for decision in &outcome.decisions {
             let doc = head.append(decision);
             stored += doc.len() as i64;
-            let [thread, run, comment, correlation, event] = searched_columns(decision);
-            entries.push(values![
-                *id,
-                head.seq,
-                now,
-                thread,
-                run,
-                comment,
-                correlation,
-                event,
-                head.hash.clone(),
-                doc
-            ]);
+            entries.push(row_of(*id, head.clone(), decision, doc));
         }
         let waiting = instance.standing.waiting_runs + outcome.tally.waiting_runs;
         let (prune_at, applied) = (instance.standing.prune_at(now), i64::from(outcome.state_applied));
         instances.push(values![*id, known.version, head.seq, head.hash, waiting, stored, prune_at, applied]);
     }
-    let append = "INSERT INTO ledger (instance, seq, at, thread, run, comment, correlation, event, hash, doc)
-            SELECT * FROM {rows} WHERE column1 IS NOT NULL";
-
     let update =
         "UPDATE instances SET catalog_version = k.column2, ledger_seq = k.column3, ledger_hash = k.column4,
                 waiting_runs = k.column5, stored_bytes = k.column6, prune_at = COALESCE(prune_at, k.column7),
                 review_at = CASE WHEN k.column8 = 0 THEN review_at END
             FROM {rows} WHERE id = k.column1";
-    [Batch::unless_empty(|| append, entries), Batch::unless_empty(|| update, instances)]
+    [Batch::unless_empty(|| APPEND, entries), Batch::unless_empty(|| update, instances)]
 }
 
 fn usage(locked: &[Locked]) -> Option<Batch> {
@@ -173,8 +230,12 @@ fn usage(locked: &[Locked]) -> Option<Batch> {
     Batch::unless_empty(|| add, days)
 }
 
-/// A change to the catalog is always also a decision.
+/// A change to the catalog is always also a decision, or part of a transfer.
 fn moves_the_instance(outcome: &Outcome) -> bool {
-    let Outcome { decisions, tally, state_applied, .. } = outcome;
-    !decisions.is_empty() || *state_applied || tally.waiting_runs != 0 || tally.text_bytes != 0
+    let Outcome { decisions, tally, state_applied, transfer, .. } = outcome;
+    !decisions.is_empty()
+        || transfer.is_some()
+        || *state_applied
+        || tally.waiting_runs != 0
+        || tally.text_bytes != 0
 }

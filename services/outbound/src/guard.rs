@@ -15,7 +15,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::{Host, Url};
 
 /// What a self-hosted hub allows by default. Link-local stays out: cloud metadata lives there.
-pub(crate) const LOOPBACK_AND_PRIVATE: [&str; 7] =
+const LOOPBACK_AND_PRIVATE: [&str; 7] =
     ["127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "::1/128", "fc00::/7"];
 
 /// The rest of IANA's special-purpose ranges, with multicast. Of IPv6, only 2000::/3 is public.
@@ -43,13 +43,17 @@ const METADATA: [&str; 2] = ["100.100.100.200/32", "fd00:ec2::254/128"];
 
 const SHARED_SECS: u64 = 5;
 
-pub(crate) fn ranges(texts: &[&str]) -> Vec<IpNet> {
+pub fn loopback_and_private() -> Vec<IpNet> {
+    ranges(&LOOPBACK_AND_PRIVATE)
+}
+
+fn ranges(texts: &[&str]) -> Vec<IpNet> {
     texts.iter().map(|text| text.parse().expect("the ranges in this file are well formed")).collect()
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the address is not public, and `courier.allow` does not list it")]
-pub(crate) struct Refused;
+pub struct Refused;
 
 type Lookup = Result<Vec<SocketAddr>, Arc<io::Error>>;
 

@@ -1,0 +1,144 @@
+//! `agenthub migrate`, `export`, `import` and `resume`. The pages pass through this program, so neither
+//! hub has to reach the other.
+
+pub mod archive;
+pub mod migrate;
+
+use std::time::{Duration, Instant};
+
+use agenthub_protocol::transfer::{
+    Contents, Findings, PageLabel, PageQuery, TransferCheck, TransferState, TransferStatus, TransferStep,
+};
+use agenthub_sdk::Owner;
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::output::remark;
+use crate::owner::listing::joined;
+
+/// Well within the hour after which a copy lapses.
+const RENEW_EVERY: Duration = Duration::from_mins(10);
+
+/// What a target may be asked to put up with.
+#[derive(clap::Args)]
+pub struct Tolerance {
+    /// Erase the target's own ledger and runs, if it has no platforms, daemons, agents or rules left
+    #[arg(long)]
+    discard_history: bool,
+    /// Go on although the target may not call some platforms, whose callbacks then become dead letters
+    #[arg(long)]
+    ignore_callbacks: bool,
+}
+
+impl Tolerance {
+    fn check_of(&self, contents: &Contents) -> TransferCheck {
+        TransferCheck { contents: Some(contents.clone()), discard_history: self.discard_history, peer: None }
+    }
+
+    /// Fails with every obstacle at once.
+    fn accept(&self, findings: &Findings) -> Result<()> {
+        if !findings.unresolved_callbacks.is_empty() {
+            remark(format_args!(
+                "warning: the target cannot look up the callback of {}",
+                joined(&findings.unresolved_callbacks)
+            ));
+        }
+        let mut obstacles = findings.obstacles.clone();
+        if !findings.refused_callbacks.is_empty() && !self.ignore_callbacks {
+            obstacles.push(format!(
+                "the target's address guard refuses the callback of {}. Give it a public URL, or have the target's \
+                 `courier.allow` list it, or add `--ignore-callbacks`",
+                joined(&findings.refused_callbacks)
+            ));
+        }
+        ensure!(obstacles.is_empty(), "nothing was changed, because:\n- {}", obstacles.join("\n- "));
+        Ok(())
+    }
+}
+
+/// Leaves the target ready for a first page.
+async fn clear(target: &Owner, discard_history: bool) -> Result<()> {
+    while target.transfer_step(&TransferStep::Clear { discard_history }).await?.state
+        == TransferState::Clearing
+    {}
+    Ok(())
+}
+
+async fn begin_copy(source: &Owner) -> Result<String> {
+    source.transfer_step(&TransferStep::Copy {}).await?.copy.context("the source began no copy")
+}
+
+/// Reads a copy, page by page.
+struct Pages<'a> {
+    source: &'a Owner,
+    copy: String,
+    cursor: Option<String>,
+    renewed: Instant,
+}
+
+impl<'a> Pages<'a> {
+    fn new(source: &'a Owner, copy: String, cursor: Option<String>) -> Self {
+        Self { source, copy, cursor, renewed: Instant::now() }
+    }
+
+    async fn next(&mut self, finish: bool) -> Result<(PageLabel, Bytes)> {
+        if self.renewed.elapsed() > RENEW_EVERY {
+            self.source.transfer_step(&TransferStep::Renew { copy: self.copy.clone() }).await?;
+            self.renewed = Instant::now();
+        }
+        let page = self
+            .source
+            .read_page(&PageQuery { copy: self.copy.clone(), cursor: self.cursor.clone(), finish })
+            .await?;
+        let label: PageLabel = serde_json::from_slice(&page).context("the source sent no page")?;
+        self.cursor = Some(label.next.clone());
+        Ok((label, page))
+    }
+}
+
+/// On standard error, where that is a terminal.
+struct Progress(ProgressBar);
+
+impl Progress {
+    fn of(contents: &Contents) -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {human_pos} of {human_len} rows, {eta} left");
+        let bar = ProgressBar::new(contents.rows.values().sum::<i64>().unsigned_abs());
+        Self(
+            bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                .with_finish(ProgressFinish::AndClear),
+        )
+    }
+
+    fn add(&self, rows: i64) {
+        let done = self.0.position() + rows.unsigned_abs();
+        // Rows that change meanwhile come again.
+        self.0.set_length(self.0.length().unwrap_or(0).max(done));
+        self.0.set_position(done);
+    }
+}
+
+fn summary(contents: &Contents) -> String {
+    let rows = |table: &str| contents.rows.get(table).copied().unwrap_or(0);
+    let counts = [
+        (contents.platforms, "platform", "platforms"),
+        (contents.daemons, "daemon", "daemons"),
+        (contents.agents, "agent", "agents"),
+        (rows("sessions"), "session", "sessions"),
+        (rows("runs"), "run", "runs"),
+        (rows("deliveries"), "undelivered callback", "undelivered callbacks"),
+        (rows("schedules"), "schedule", "schedules"),
+        (rows("ledger"), "ledger entry", "ledger entries"),
+    ];
+    counts
+        .map(|(count, one, several)| format!("{count} {}", if count == 1 { one } else { several }))
+        .join(", ")
+}
+
+fn warn_of_breaks(arrived: &TransferStatus) {
+    if let Some(breaks) = arrived.arrival.as_ref().map(|it| it.ledger_breaks).filter(|breaks| *breaks > 0) {
+        remark(format_args!(
+            "warning: the ledger's chain was broken in {breaks} places, and was taken as it is. See `agenthub ledger verify`"
+        ));
+    }
+}
