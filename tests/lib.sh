@@ -36,6 +36,25 @@ have() {
   esac
 }
 
+# npm_packages DIR: installs what DIR's lock file pins, unless that is there already.
+npm_packages() {
+  cmp -s "$1/package-lock.json" "$1/node_modules/.installed" && return
+  need npm npm
+  (cd "$1" && npm ci --no-audit --no-fund "${@:2}")
+  cp "$1/package-lock.json" "$1/node_modules/.installed"
+}
+
+# python_packages DIR REQUIREMENTS: likewise, in the virtual environment DIR. The wheels stay in DIR/wheels.
+python_packages() {
+  cmp -s "$2" "$1/installed" && return
+  need python3 python3
+  python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv
+  python3 -m venv --clear "$1"
+  "$1/bin/pip" download --quiet --dest "$1/wheels" --requirement "$2"
+  "$1/bin/pip" install --quiet --no-compile --no-index --find-links "$1/wheels" --requirement "$2"
+  cp "$2" "$1/installed"
+}
+
 target_dir() {
   cargo metadata --format-version 1 --no-deps | sed -E 's/.*"target_directory":"([^"]*)".*/\1/'
 }
