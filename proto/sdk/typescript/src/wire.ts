@@ -13,6 +13,8 @@ export interface components {
             event: components["schemas"]["EventId"];
             /** @description The rules that a trigger matched. */
             rules?: components["schemas"]["Name"][];
+            /** @description The instance has moved. The event is kept for its new hub, which will decide what it wakes. */
+            spooled?: boolean;
             wakes: components["schemas"]["Wake"][];
         };
         ActivityCallback: {
@@ -70,7 +72,7 @@ export interface components {
             url?: string | null;
         };
         /** @enum {string} */
-        Code: "malformed_request" | "invalid_field" | "unauthorized" | "invalid_signature" | "stale_timestamp" | "forbidden" | "suspended" | "not_found" | "method_not_allowed" | "request_timeout" | "conflict" | "too_large" | "rate_limited" | "plan_limit" | "unavailable" | "unknown";
+        Code: "malformed_request" | "invalid_field" | "unauthorized" | "invalid_signature" | "stale_timestamp" | "forbidden" | "suspended" | "not_found" | "method_not_allowed" | "request_timeout" | "conflict" | "moved" | "too_large" | "rate_limited" | "plan_limit" | "unavailable" | "unknown";
         Comment: {
             attachments?: components["schemas"]["Attachment"][];
             author: components["schemas"]["Author"];

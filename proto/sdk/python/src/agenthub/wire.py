@@ -21,6 +21,7 @@ Code: TypeAlias = Literal[
     "method_not_allowed",
     "request_timeout",
     "conflict",
+    "moved",
     "too_large",
     "rate_limited",
     "plan_limit",
@@ -492,6 +493,10 @@ class Accepted(TypedDict):
     rules: NotRequired[list[Name]]
     """
     The rules that a trigger matched.
+    """
+    spooled: NotRequired[bool]
+    """
+    The instance has moved. The event is kept for its new hub, which will decide what it wakes.
     """
     wakes: list[Wake]
 
