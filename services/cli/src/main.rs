@@ -3,6 +3,7 @@
 mod agent;
 mod commands;
 mod config;
+mod conformance;
 mod environment;
 mod files;
 mod logging;
@@ -75,6 +76,8 @@ enum Command {
     Provider(provider::Command),
     #[command(flatten)]
     Agent(agent::Command),
+    /// Test any hub against the protocol, from outside
+    Conformance(Box<conformance::Args>),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     #[command(name = up::echo::SUBCOMMAND, hide = true)]
@@ -137,6 +140,7 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
         Command::Trigger(args) => trigger::run(*args, format).await,
         Command::Provider(command) => provider::run(command, format).await,
         Command::Agent(command) => agent::run(command, format).await,
+        Command::Conformance(args) => conformance::run(*args, format).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_BIN_NAME"), &mut script);
