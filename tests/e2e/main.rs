@@ -5,6 +5,7 @@
 
 mod cli;
 mod cluster;
+mod conformance;
 mod daemon;
 mod harness;
 mod hub;
