@@ -47,6 +47,8 @@ pub struct TransferStatus {
     pub state: TransferState,
     /// Differs between any two instances, also after a move.
     pub identity: String,
+    /// The same before and after a move or a restore.
+    pub lineage: String,
     /// The id of the copy that is being read from it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copy: Option<String>,
@@ -71,6 +73,8 @@ pub struct ArrivalStatus {
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Moved {
     pub copy: String,
+    /// Of the instance that left.
+    pub lineage: String,
     #[schema(value_type = String, format = "uri")]
     pub to: Url,
     /// The end of the grace period.
@@ -135,6 +139,8 @@ pub struct SpoolSource {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Contents {
     pub format: u32,
+    #[serde(default)]
+    pub lineage: String,
     pub platforms: i64,
     pub daemons: i64,
     pub agents: i64,
@@ -145,6 +151,10 @@ pub struct Contents {
     /// By platform, where the hub calls it.
     #[schema(value_type = HashMap<String, String>)]
     pub callbacks: BTreeMap<Name, Url>,
+    /// Its earlier URLs, from which it still pulls events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub spools: Vec<Url>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -175,6 +185,9 @@ pub struct Findings {
     pub refused_callbacks: Vec<Name>,
     /// Those whose names it cannot look up.
     pub unresolved_callbacks: Vec<Name>,
+    /// Those of `spools` that it cannot reach.
+    #[schema(value_type = Vec<String>)]
+    pub unreachable_spools: Vec<Url>,
     pub reaches_peer: bool,
 }
 

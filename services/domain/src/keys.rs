@@ -61,6 +61,11 @@ impl Keys {
         self.material.clone()
     }
 
+    /// Tells these keys from any others, and gives nothing away.
+    pub fn lineage(&self) -> String {
+        self.hash_verbatim("\0lineage").0
+    }
+
     /// Ignores what platforms change when they store a comment: white space and Unicode form.
     pub fn hash_text(&self, text: &str) -> TextHash {
         let mut normal = String::with_capacity(text.len() + 1);

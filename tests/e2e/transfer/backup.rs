@@ -72,6 +72,7 @@ async fn a_restore_is_whole_and_starts_paused(backend: Backend) {
     assert_says(&import(&copy, &file).await.success(), &["paused", "agenthub resume"]);
     assert_eq!(seen(&copy).await[..5], before[..5]);
     assert_ledger_intact(&copy).await;
+    copy.anonymous().bearer(stage.hub.owner_token()).get("/v1/runs").await.problem(401, "unauthorized");
     stage.tracker_at(&copy).send(&mention("t")).await.problem(503, "unavailable");
     assert_eq!(stage.laptop_at(&copy).refusal().await, 503);
     let undelivered =

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::{assert_empty, between, migrate, seen, state_of};
-use crate::cli::shell::assert_says;
-use crate::harness::{Backend, Cluster, Hub, Stage, assert_has, comment};
+use crate::cli::shell::{Shell, assert_says};
+use crate::harness::{Backend, Cluster, Hub, Instance, Stage, assert_has, comment};
 use crate::provider::limited;
 
 #[tokio::test]
@@ -66,4 +66,32 @@ async fn the_targets_plan_is_kept_and_a_suspended_owner_can_leave() {
         json!([{"name": "blog"}, {"name": "tracker"}]),
     );
     assert_says(&migrate(&own, &stage.hub, "").await.failure(), &["nothing was changed", "suspended"]);
+}
+
+#[tokio::test]
+async fn a_hub_that_was_left_is_not_taken_for_the_instance_or_for_an_empty_one() {
+    let (stage, new, other) =
+        tokio::join!(Stage::new(Backend::Sqlite), Hub::start(Backend::Sqlite), Stage::new(Backend::Sqlite));
+    let shell = between(&stage.hub, &new).with("AGENTHUB_PASSPHRASE", "correct horse");
+    shell.write("token", stage.hub.owner_token());
+    shell.run(&format!("login {} --token-file token", stage.hub.url())).await.success();
+    shell.run(&format!("migrate --from {} --to {}", stage.hub.url(), new.url())).await.success();
+    assert_says(&shell.run("platform list").await.success(), &["tracker"]);
+
+    let old = Shell::owning(&stage.hub).with("AGENTHUB_PASSPHRASE", "correct horse");
+    assert_says(&old.run("export backup.age").await.failure(), &[new.url(), "--left-copy"]);
+    old.run("export backup.age --left-copy").await.success();
+    assert_says(&migrate(&other.hub, &stage.hub, "").await.failure(), &["still serves the old URL"]);
+}
+
+#[tokio::test]
+async fn a_target_that_has_lost_its_data_is_not_called_the_instance() {
+    let (stage, mut new) = tokio::join!(Stage::new(Backend::Sqlite), Hub::start(Backend::Sqlite));
+    migrate(&stage.hub, &new, "").await.success();
+    new.kill();
+    std::fs::remove_dir_all(new.data_dir()).unwrap();
+    new.start_again().await;
+    let token = std::fs::read_to_string(new.data_dir().join("owner-token")).unwrap();
+    let wiped = Instance::new(new.anonymous().clone(), token.trim());
+    assert_says(&migrate(&stage.hub, &wiped, "").await.failure(), &["is not there now", "--left-copy"]);
 }

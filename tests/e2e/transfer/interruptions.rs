@@ -113,3 +113,13 @@ async fn a_source_that_is_left_frozen_thaws_by_itself() {
     migrate(&stage.hub, &new, "").await.success();
     new.run_in_state(&accepted["wakes"][0]["run"], "queued").await;
 }
+
+#[tokio::test]
+async fn a_target_can_be_freed_after_the_instance_went_elsewhere() {
+    let ((stage, new), third) = tokio::join!(large_and_empty(), Hub::start(Backend::Sqlite));
+    kill_at(MOMENTS[2], &stage.hub, &new).await;
+    migrate(&stage.hub, &third, "").await.success();
+    migrate(&stage.hub, &new, "--abort").await.success();
+    assert_empty(&new).await;
+    assert_works(&stage, &third).await;
+}

@@ -97,3 +97,11 @@ async fn an_event_that_was_never_pulled_is_taken_after_a_move_back() {
     assert_all_wait(&stage.hub, 1).await;
     assert_has(&stage.laptop.connect().await.next_run().await, json!({"thread": "t"}));
 }
+
+#[tokio::test]
+async fn a_further_move_must_not_strand_the_spool() {
+    let (stage, new) = move_out_of_reach(Backend::Sqlite).await;
+    let third = Hub::builder(Backend::Sqlite).config("courier.allow", r#"["127.0.0.9/32"]"#).start().await;
+    let refusal = migrate(&new, &third, "--dry-run").await.failure();
+    assert!(refusal.contains(&format!("events still come to {}", stage.hub.url())), "{refusal}");
+}

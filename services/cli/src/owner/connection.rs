@@ -93,6 +93,16 @@ impl fmt::Display for Keeper {
     }
 }
 
+/// Points a login that was saved for the old URL at the new one.
+pub fn follow_move(old_url: &str, new: &Owner) -> Result<()> {
+    let login = Keeper::Login(login_file()?);
+    if login.read()?.is_some_and(|it| it.client().is_ok_and(|it| it.hub().url() == old_url)) {
+        login.write(&Credentials { url: new.hub().url().to_owned(), token: new.token().clone() })?;
+        crate::output::remark(format_args!("Saved the new URL in {login}."));
+    }
+    Ok(())
+}
+
 pub fn login_file() -> Result<PathBuf> {
     Ok(etcetera::choose_base_strategy()?.config_dir().join("agenthub/login.toml"))
 }

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-pub use self::connection::{Connection, Credentials, advise, refuse_inside_a_run};
+pub use self::connection::{Connection, Credentials, advise, follow_move, refuse_inside_a_run};
 use crate::output::Format;
 use crate::transfer::archive;
 

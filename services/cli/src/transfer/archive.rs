@@ -12,7 +12,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Pages, Progress, Tolerance, begin_copy, clear, summary, warn_of_breaks};
+use super::{ANOTHER_COPY_WAITS, Pages, Progress, Tolerance, begin_copy, clear, summary, warn_of_breaks};
 use crate::environment::{PASSPHRASE, variable};
 use crate::output::Format;
 use crate::owner::Connection;
@@ -61,18 +61,27 @@ impl Passphrase {
 pub struct ExportArgs {
     /// Such as backup.age. It is replaced only once the new one is whole
     file: PathBuf,
+    /// Export the copy that the instance left when it moved away from here
+    #[arg(long)]
+    left_copy: bool,
     #[command(flatten)]
     passphrase: Passphrase,
 }
 
 pub async fn export(
-    ExportArgs { file, passphrase }: ExportArgs,
+    ExportArgs { file, left_copy, passphrase }: ExportArgs,
     hub: &Connection,
     format: Format,
 ) -> Result<()> {
     let (source, mut recipient) = (&hub.owner, scrypt::Recipient::new(passphrase.read(true)?));
     let status = source.transfer_status().await?;
     ensure!(status.state != TransferState::Frozen, "the instance is being moved just now");
+    if let Some(moved) = status.moved.filter(|_| !left_copy) {
+        bail!(
+            "the instance has moved to {}, so export it from there. `--left-copy` gives it as it was at the move",
+            moved.to
+        );
+    }
     recipient.set_work_factor(WORK_FACTOR);
     let cannot_write = || format!("cannot write {}", file.display());
     let sealed = files::create_private(&file).with_context(cannot_write)?;
@@ -124,11 +133,13 @@ pub async fn import(
     let (target, status) = (&hub.owner, hub.owner.transfer_status().await?);
     let unusable = || format!("nothing was changed, because {} cannot be used", file.display());
     let mut archive = Archive::open(&file, passphrase.read(false)?).with_context(unusable)?;
-    let (copy, contents) = archive.check().with_context(unusable)?;
+    let (copy, mut contents) = archive.check().with_context(unusable)?;
+    // Those events are the original's.
+    contents.spools.clear();
     tolerance.accept(&target.check_transfer(&tolerance.check_of(&contents)).await?)?;
     ensure!(
-        status.state != TransferState::Arrived || status.arrival.is_some_and(|it| it.copy == copy),
-        "a whole copy of an instance waits at the target. Finish or abort that migration or import first"
+        tolerance.may_replace(&status) || status.arrival.is_some_and(|it| it.copy == copy),
+        ANOTHER_COPY_WAITS
     );
 
     clear(target, tolerance.discard_history).await?;

@@ -1,5 +1,6 @@
 //! Moves a live instance. Both hubs keep how far it has got, so the same command goes on after an interruption.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use agenthub_protocol::credential::Token;
@@ -9,14 +10,17 @@ use agenthub_protocol::transfer::{
 };
 use agenthub_sdk::{Error, Owner};
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
+use tokio::sync::mpsc;
 use url::Url;
 
-use super::{Pages, Progress, Tolerance, begin_copy, clear, summary, warn_of_breaks};
+use super::{ANOTHER_COPY_WAITS, Pages, Progress, Tolerance, begin_copy, clear, summary, warn_of_breaks};
 use crate::options::{duration, seconds};
 use crate::output::{Format, remark};
 use crate::owner::listing::local_time;
-use crate::owner::{Credentials, advise};
+use crate::owner::{Credentials, advise, follow_move};
 use crate::signals;
 
 /// A cut-over starts again if the source thaws before it is through.
@@ -84,8 +88,21 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
     let arrival = to.status.arrival.as_ref();
     if let Some(moved) = from.status.moved.as_ref().filter(|_| from.status.state != TransferState::Live) {
         let is_halfway = arrival.is_some_and(|it| it.copy == moved.copy);
-        let is_done =
-            moved.to == to.url && matches!(to.status.state, TransferState::Live | TransferState::Paused);
+        let is_done = moved.lineage == to.status.lineage
+            && moved.to == to.url
+            && matches!(to.status.state, TransferState::Live | TransferState::Paused);
+        if args.abort && !is_halfway && arrival.is_some_and(|it| it.source == from.status.identity) {
+            clear(&to.owner, false).await?;
+            return format.print(
+                &json!({"moved": false}),
+                format_args!("The target is empty again. The instance is at {}.", moved.to),
+            );
+        }
+        ensure!(
+            is_halfway || is_done || moved.to != to.url,
+            "the instance moved to that URL, but is not there now. If that hub has lost its data, \
+             `agenthub export --left-copy` at the source gives the instance as it was at the move"
+        );
         ensure!(is_halfway || is_done, "the instance has moved to {}. Move it from there", moved.to);
         if args.dry_run && is_halfway {
             return format.print(
@@ -100,9 +117,8 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
         return finish(&from, &to, moved, None, format).await;
     }
     ensure!(
-        arrival
-            .is_none_or(|it| it.source == from.status.identity || to.status.state == TransferState::Arriving),
-        "a whole copy of another instance waits at the target. Finish or abort that migration or import first"
+        arrival.is_none_or(|it| it.source == from.status.identity) || args.tolerance.may_replace(&to.status),
+        ANOTHER_COPY_WAITS
     );
     if args.abort {
         return abort(&from, &to, format).await;
@@ -223,20 +239,36 @@ impl Pump<'_> {
         }
     }
 
-    /// Each page is read while the one before is written.
+    /// While one page is written, the target checks the next and the source reads a third.
     async fn catch_up(&mut self, finish: bool) -> Result<()> {
-        let (mut label, mut page) = self.pages.next(finish).await?;
-        loop {
-            let (is_last, count) = (if finish { label.end.is_some() } else { label.caught_up }, label.count);
-            let write = async {
-                anyhow::Ok(self.to.owner.write_page(page).await.context("the target refused a page")?)
-            };
-            let read = async { if is_last { Ok(None) } else { self.pages.next(finish).await.map(Some) } };
-            let ((), next) = tokio::try_join!(write, read)?;
-            self.progress.add(count);
-            let Some(next) = next else { return Ok(()) };
-            (label, page) = next;
-        }
+        let (Self { pages, to, progress }, (sender, mut receiver)) = (self, mpsc::channel(1));
+        let read = async move {
+            while let Ok(place) = sender.reserve().await {
+                let (label, page) = pages.next(finish).await?;
+                place.send((label.count, page));
+                if if finish { label.end.is_some() } else { label.caught_up } {
+                    break;
+                }
+            }
+            anyhow::Ok(())
+        };
+        let write = async {
+            let send =
+                async |(count, page): (i64, Bytes)| (count, page.clone(), to.owner.write_page(page).await);
+            let mut sent = pin!(stream::poll_fn(|context| receiver.poll_recv(context)).map(send).buffered(2));
+            while let Some((count, page, outcome)) = sent.next().await {
+                // It may have overtaken the one before.
+                let outcome = if outcome.as_ref().is_err_and(is_conflict) {
+                    to.owner.write_page(page).await
+                } else {
+                    outcome
+                };
+                outcome.context("the target refused a page")?;
+                progress.add(count);
+            }
+            Ok(())
+        };
+        tokio::try_join!(read, write).map(drop)
     }
 }
 
@@ -264,6 +296,9 @@ async fn finish(
         .context("the source has let go, but the target has not started. Run the same command again")?;
     let refused_secs = done.map(|(_, frozen_at)| frozen_at.elapsed().as_secs_f64());
     warn_of_breaks(&arrived);
+    if let Err(error) = follow_move(from.owner.hub().url(), &to.owner) {
+        remark(format_args!("warning: the saved login still has the old URL: {error:#}"));
+    }
 
     let (url, left) =
         (to.owner.hub().url(), moved.until.duration_since(jiff::Timestamp::now()).as_secs_f64().max(0.0));
@@ -273,7 +308,8 @@ async fn finish(
     }
     lines.push(old_url(moved.passing, (left / 60.0).ceil() as u32 * 60));
     lines.push(format!(
-        "Give each platform and daemon the new URL by {}. Secrets and tokens stay the same.",
+        "Give each platform and daemon the new URL by {}. Secrets and tokens stay the same.\n\
+         For a daemon, change `url` in its config file and restart it while it is idle. Do not pair it again.",
         local_time(moved.until)
     ));
     lines.extend(

@@ -20,10 +20,13 @@ use crate::owner::listing::joined;
 /// Well within the hour after which a copy lapses.
 const RENEW_EVERY: Duration = Duration::from_mins(10);
 
+const ANOTHER_COPY_WAITS: &str = "a whole copy of another instance waits at the target. Finish or abort that migration \
+    or import first, or erase it with `--discard-history`";
+
 /// What a target may be asked to put up with.
 #[derive(clap::Args)]
 pub struct Tolerance {
-    /// Erase the target's own ledger and runs, if it has no platforms, daemons, agents or rules left
+    /// Erase what earlier use or another move has left at the target, if it has no platforms, daemons, agents or rules
     #[arg(long)]
     discard_history: bool,
     /// Go on although the target may not call some platforms, whose callbacks then become dead letters
@@ -34,6 +37,11 @@ pub struct Tolerance {
 impl Tolerance {
     fn check_of(&self, contents: &Contents) -> TransferCheck {
         TransferCheck { contents: Some(contents.clone()), discard_history: self.discard_history, peer: None }
+    }
+
+    /// A copy that has arrived whole may be one for which its source has let go.
+    fn may_replace(&self, target: &TransferStatus) -> bool {
+        target.state != TransferState::Arrived || self.discard_history
     }
 
     /// Fails with every obstacle at once.
@@ -50,6 +58,12 @@ impl Tolerance {
                 "the target's address guard refuses the callback of {}. Give it a public URL, or have the target's \
                  `courier.allow` list it, or add `--ignore-callbacks`",
                 joined(&findings.refused_callbacks)
+            ));
+        }
+        if !findings.unreachable_spools.is_empty() && !self.ignore_callbacks {
+            obstacles.push(format!(
+                "events still come to {}, which the target cannot reach. Once no platform uses that URL, add `--ignore-callbacks`",
+                joined(&findings.unreachable_spools)
             ));
         }
         ensure!(obstacles.is_empty(), "nothing was changed, because:\n- {}", obstacles.join("\n- "));

@@ -2,22 +2,24 @@
 
 use std::time::Duration;
 
-use agenthub_domain::rules::NOT_EMPTY;
+use agenthub_domain::rules::{MOST_PULLS, NOT_EMPTY};
 use agenthub_domain::transfer::Phase;
 use agenthub_domain::transfer::arrival::excesses;
 use agenthub_outbound::{Error, Outbound, under};
 use agenthub_protocol::json;
 use agenthub_protocol::problem::Problem;
-use agenthub_protocol::transfer::{FORMAT, Findings, Identity, Peer, TransferCheck};
+use agenthub_protocol::transfer::{FORMAT, Findings, Identity, Passing, TransferCheck};
 use agenthub_web::{Addressed, RawBody};
 use axum::extract::State;
 use axum::http::Method;
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use reqwest::Url;
 use tokio::time::{Instant, timeout_at};
 use utoipa_axum::routes;
 
 use super::spool::answer_to;
-use super::transfer_of;
+use super::{now, transfer_of};
 use crate::owner::{AnyOwner, Owner, show, unavailable};
 use crate::{Control, Reply, Routes};
 
@@ -43,7 +45,7 @@ async fn check_transfer(
     // A lookup takes a thread.
     let _turn = control.lookups.take(owner.id().0).await;
     if let Some(peer) = peer {
-        findings.reaches_peer = reaches(outbound, &peer).await.is_some();
+        findings.reaches_peer = identity_at(outbound, &peer.url).await == Some(peer.identity);
     }
     let Some(contents) = contents else { return show(&findings) };
     let (standing, obstacles) = (&owner.state.standing, &mut findings.obstacles);
@@ -53,8 +55,24 @@ async fn check_transfer(
         }),
     );
     obstacles.extend(emptiness(&owner, discard_history).await?.map(str::to_owned));
+    let transfer = transfer_of(&owner);
+    let left = transfer.still_serves(now());
+    let is_coming_back = left.is_some_and(|it| it.lineage == contents.lineage);
+    obstacles.extend(left.filter(|_| !is_coming_back && !discard_history).map(|it| {
+        format!("the target still serves the old URL of another instance, now at {}. `--discard-history` would end that", it.to)
+    }));
     let problems = standing.check_active().err().into_iter().chain(excesses(&standing.plan, &contents, 0));
     obstacles.extend(problems.map(|problem| format!("at the target, {problem}")));
+
+    // One of them is then this hub's own, which it takes without a call.
+    let has_own_spool = is_coming_back && left.is_some_and(|it| it.passing == Passing::Spool);
+    let spools = contents.spools.iter().take(MOST_PULLS);
+    let reached = join_all(spools.clone().map(|url| identity_at(outbound, url))).await;
+    let unreached: Vec<_> =
+        spools.zip(reached).filter(|(_, it)| it.is_none()).map(|(url, _)| url.clone()).collect();
+    if unreached.len() > usize::from(has_own_spool) {
+        findings.unreachable_spools = unreached;
+    }
 
     let deadline = Instant::now() + PATIENCE;
     let check = |(name, url)| async move {
@@ -93,11 +111,10 @@ pub(super) async fn emptiness(owner: &Owner, discard_history: bool) -> Result<Op
     })
 }
 
-/// That the URL leads to that very instance. From here, `localhost` is another machine than for its owner.
-async fn reaches(outbound: &Outbound, peer: &Peer) -> Option<()> {
-    let request = outbound.request(Method::GET, under(&peer.url, "/v1/transfer/identity")?).ok()?;
-    let Identity { identity } = answer_to(request.timeout(PATIENCE), 1 << 10).await.ok()?;
-    (identity == peer.identity).then_some(())
+/// Which instance a URL leads to. From here, `localhost` is another machine than for its owner.
+async fn identity_at(outbound: &Outbound, url: &Url) -> Option<String> {
+    let request = outbound.request(Method::GET, under(url, "/v1/transfer/identity")?).ok()?;
+    answer_to::<Identity>(request.timeout(PATIENCE), 1 << 10).await.ok().map(|it| it.identity)
 }
 
 /// Tell this instance from any other. It needs no credential

@@ -47,7 +47,11 @@ fn transfer_of(owner: &Owner) -> Transfer {
     responses((status = 200, description = "OK", body = TransferStatus)),
 )]
 async fn transfer_status(AnyOwner(owner): AnyOwner) -> Reply {
-    show(&transfer_of(&owner).status(&owner.tenant.identity().await.map_err(unavailable)?, now()))
+    show(&transfer_of(&owner).status(
+        &owner.tenant.identity().await.map_err(unavailable)?,
+        owner.state.keys.lineage(),
+        now(),
+    ))
 }
 
 /// Take one step of an export, an import or a migration
@@ -57,6 +61,7 @@ async fn transfer_status(AnyOwner(owner): AnyOwner) -> Reply {
 )]
 async fn take_transfer_step(AnyOwner(owner): AnyOwner, body: RawBody) -> Reply {
     let (step, before, tenant) = (json::parse(&body.0)?, transfer_of(&owner), owner.tenant.clone());
+    let lineage = owner.state.keys.lineage();
     let is_clearing = matches!(step, TransferStep::Clear { .. });
     match step {
         // No callback begins under a hold, so one that has ended by now is the last.
@@ -75,7 +80,7 @@ async fn take_transfer_step(AnyOwner(owner): AnyOwner, body: RawBody) -> Reply {
     }
     let after =
         if is_clearing { tenant.tidy_transfer(now(), now(), |_| {}).await } else { tenant.transfer().await };
-    show(&after.map_err(unavailable)?.status(&tenant.identity().await.map_err(unavailable)?, now()))
+    show(&after.map_err(unavailable)?.status(&tenant.identity().await.map_err(unavailable)?, lineage, now()))
 }
 
 /// Count what the instance holds
@@ -106,7 +111,8 @@ async fn read_page(AnyOwner(owner): AnyOwner, RawBody(body): RawBody) -> Reply {
 async fn write_page(AnyOwner(owner): AnyOwner, request: Request) -> Reply {
     let (parts, body) = request.into_parts();
     let RawBody(body) = RawBody::within(&parts, body, PAGE_BYTES).await?;
-    let page = owner.in_turn(move || Page::parse(&body, now())).await??;
+    let id = owner.id();
+    let page = owner.in_turn(move || Page::parse(id, &body, now())).await??;
     owner.tenant.write_page(page, now()).await.map_err(unavailable)?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

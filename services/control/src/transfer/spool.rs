@@ -102,7 +102,8 @@ async fn round(control: Control, id: InstanceId, name: InstanceName) -> Result<(
                 Ok(SpoolPage { events, is_over }) => (taker.take(events).await, is_over),
                 // It has been deleted there, or has moved back.
                 Err(Some(Code::Unauthorized | Code::NotFound)) => (None, true),
-                Err(_) => {
+                Err(code) => {
+                    tracing::warn!(instance = id.0, ?code, "cannot pull the events at an old URL");
                     rest = AFTER_A_FAILURE;
                     continue;
                 }

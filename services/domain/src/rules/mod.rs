@@ -51,7 +51,7 @@ use ulid::Ulid;
 
 pub(crate) use self::schedules::MAX_PER_INSTANCE as MAX_SCHEDULES;
 pub(crate) use self::setup::{check_platform, check_settings};
-pub use self::transfer::NOT_EMPTY;
+pub use self::transfer::{MOST_PULLS, NOT_EMPTY};
 use crate::catalog::{Catalog, DaemonId, Entry, PlatformId};
 use crate::command::{Answer, Command, Timer};
 use crate::effect::{Effect, Push};

@@ -24,7 +24,7 @@ const HOLD_LASTS: Duration = Duration::from_secs(60);
 /// If whoever is moving it dies, this is how long the instance refuses writes.
 const FREEZE_LASTS: Duration = Duration::from_secs(20);
 const LONGEST_GRACE_SECS: u32 = 90 * 86_400;
-const MOST_PULLS: usize = 4;
+pub const MOST_PULLS: usize = 4;
 
 impl Pass<'_> {
     pub(super) fn check_open(&self) -> Result<(), Problem> {
@@ -129,6 +129,7 @@ impl Pass<'_> {
                 let token = new_token(TokenKind::Spool, self.rng.random());
                 let shown = Moved {
                     copy: cursor.copy,
+                    lineage: self.keys.lineage(),
                     to: to.clone(),
                     until: now.plus_secs(*grace_secs).into(),
                     passing: *passing,
@@ -186,7 +187,8 @@ impl Pass<'_> {
         };
         let end = end.ok_or_else(|| conflict("that copy has not arrived whole"))?;
         check_settings(&end.settings)?;
-        if let Some(mut tokens) = self.catalog.owner_tokens().cloned() {
+        // A backup's token may have been revoked since.
+        if let Some(mut tokens) = self.catalog.owner_tokens().filter(|_| moved_from.is_some()).cloned() {
             end.owner.iter().for_each(|theirs| tokens.also_accept(theirs, self.now));
             self.store_entry(Entry::Owner(tokens));
         }

@@ -193,7 +193,7 @@ pub fn weigh(rows: &Rows) -> Weight {
     sum
 }
 
-/// All but the counts of rows.
+/// As far as the catalog and the counters tell.
 pub fn contents_of(catalog: &Catalog, waiting_runs: i64, stored_bytes: i64) -> Contents {
     let called = catalog.platforms().values().filter(|platform| !platform.spec.pull);
     Contents {
@@ -203,8 +203,9 @@ pub fn contents_of(catalog: &Catalog, waiting_runs: i64, stored_bytes: i64) -> C
         agents: catalog.agents().len() as i64,
         waiting_runs,
         stored_bytes,
-        rows: Default::default(),
+
         callbacks: called.filter_map(|it| Some((it.name.clone(), it.spec.callback.clone()?))).collect(),
+        ..Contents::default()
     }
 }
 

@@ -157,10 +157,11 @@ impl Transfer {
         }
     }
 
-    pub fn status(&self, identity: &str, now: Millis) -> TransferStatus {
+    pub fn status(&self, identity: &str, lineage: String, now: Millis) -> TransferStatus {
         TransferStatus {
             state: self.state(now),
             identity: identity.to_owned(),
+            lineage,
             copy: self.copy.as_ref().map(|copy| copy.id.clone()),
             arrival: if let Phase::Arriving(arrival) = &self.phase {
                 Some(arrival.status.clone())
@@ -189,6 +190,12 @@ impl Transfer {
     /// The move whose grace period is running, if it passes traffic on in this way.
     pub fn passing(&self, how: Passing, now: Millis) -> Option<&Departure> {
         self.moved.as_ref().filter(|it| it.shown.passing == how && now < it.shown.until.into())
+    }
+
+    /// The instance that has left, if its URL here is still in use or events wait for it.
+    pub fn still_serves(&self, now: Millis) -> Option<&Moved> {
+        let moved = self.moved.as_ref().map(|it| &it.shown);
+        moved.filter(|it| now < it.until.into() || self.spool.taken < self.spool.last)
     }
 
     pub fn spooled_secret(&self, key_id: &str, now: Millis) -> Option<Result<&Secret, Problem>> {

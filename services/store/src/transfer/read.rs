@@ -116,8 +116,11 @@ async fn contents(connection: &mut Connection, Found { id, instance, .. }: &Foun
     let (pruned, head) = crate::ledger::ends(connection, *id).await?;
     let mut rows = count_rows(connection, *id).await?;
     rows.insert(LEDGER.to_owned(), head.seq - pruned.seq);
+    let pulls = instance.standing.transfer.iter().flat_map(|it| &it.pulls);
     Ok(Contents {
         rows,
+        lineage: instance.keys.lineage(),
+        spools: pulls.map(|it| it.from.url.clone()).collect(),
         ..contents_of(&instance.catalog, instance.standing.waiting_runs, instance.standing.stored_bytes)
     })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use agenthub_domain::catalog::Entry;
 use agenthub_domain::ledger::{Head, link};
+use agenthub_domain::record::InstanceId;
 use agenthub_domain::rows::Rows;
 use agenthub_domain::rules::Outcome;
 use agenthub_domain::tenancy::Tally;
@@ -19,7 +20,7 @@ use serde_json::value::RawValue;
 use super::{CATALOG, LEDGER, TABLES, count_rows};
 use crate::ledger::{APPEND, row_of_stored};
 use crate::tables::parse;
-use crate::value::values;
+use crate::value::{Value, values};
 use crate::{Error, Result, Tenant, Transaction};
 
 /// A request may nest 128 deep, and a record wraps it.
@@ -50,10 +51,40 @@ pub struct Page {
     end: Option<End>,
     rows: Rows,
     entries: BTreeMap<String, Option<Entry>>,
-    ledger: Vec<(Head, String)>,
+    ledger: Appendix,
     count: i64,
     bytes: i64,
     has_huge_list: bool,
+}
+
+/// A page's ledger entries, ready to insert. They are kept as they come, since damage is evidence.
+#[derive(Default)]
+struct Appendix {
+    /// Only the commit knows what this one follows.
+    first: Option<(Head, String)>,
+    last: Head,
+    rows: Vec<Vec<Value>>,
+    /// Entries that do not follow from the one before.
+    breaks: i64,
+    bytes: i64,
+}
+
+impl Appendix {
+    fn push(&mut self, id: InstanceId, head: Head, doc: String) -> Option<()> {
+        match self.first {
+            None => self.first = Some((head.clone(), doc.clone())),
+            Some(_) => self.breaks += is_break(&self.last, &head, &doc)?,
+        }
+        (self.last, self.bytes) = (head.clone(), self.bytes + doc.len() as i64);
+        self.rows.push(row_of_stored(id, head, doc));
+        Some(())
+    }
+}
+
+/// `None` if it goes backwards.
+fn is_break(before: &Head, head: &Head, doc: &str) -> Option<i64> {
+    (head.seq > before.seq)
+        .then(|| i64::from(link(&before.hash, head.seq, doc.as_bytes()).as_ref() != head.hash))
 }
 
 fn damaged(why: impl std::fmt::Display) -> Problem {
@@ -62,7 +93,7 @@ fn damaged(why: impl std::fmt::Display) -> Problem {
 
 impl Page {
     /// It takes a while, so keep it off the runtime's threads.
-    pub fn parse(body: &[u8], now: Millis) -> Result<Self, Problem> {
+    pub fn parse(id: InstanceId, body: &[u8], now: Millis) -> Result<Self, Problem> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
@@ -88,14 +119,14 @@ impl Page {
             bytes,
             rows: Rows::default(),
             entries: BTreeMap::new(),
-            ledger: Vec::new(),
+            ledger: Appendix::default(),
             has_huge_list: false,
         };
         for (table, key, record) in rows {
             let (key, record) = (key.get(), record.map(RawValue::get));
             page.has_huge_list |=
                 PLAIN_WITH_LISTS.contains(&table) && record.is_some_and(|it| it.len() > LARGEST_PLAIN);
-            page.take(table, key, record, now)
+            page.take(id, table, key, record, now)
                 .ok_or_else(|| damaged(format_args!("the row {key:.100} of `{table:.40}`")))?;
         }
         for (key, entry) in &page.entries {
@@ -104,13 +135,20 @@ impl Page {
         Ok(page)
     }
 
-    fn take(&mut self, table: &str, key: &str, record: Option<&str>, now: Millis) -> Option<()> {
+    fn take(
+        &mut self,
+        id: InstanceId,
+        table: &str,
+        key: &str,
+        record: Option<&str>,
+        now: Millis,
+    ) -> Option<()> {
         match table {
             LEDGER => {
                 let (seq, hash): (i64, &str) =
                     serde_json::from_str(key).ok().filter(|(seq, _)| *seq < LAST_SEQ)?;
                 let hash = hex::decode(hash).ok().filter(|hash| hash.len() <= 32)?;
-                self.ledger.push((Head { seq, hash }, serde_json::from_str(record?).ok()?));
+                self.ledger.push(id, Head { seq, hash }, serde_json::from_str(record?).ok()?)?;
             }
             CATALOG => {
                 let key = serde_json::from_str::<String>(key).ok().filter(|key| Entry::is_copied(key))?;
@@ -239,17 +277,14 @@ async fn begin_or_continue(
     }
 }
 
-/// Entries are kept as they come, since damage is evidence. Counts those that do not follow from the one before.
-async fn append_ledger(transaction: &mut Transaction, entries: Vec<(Head, String)>) -> Result<i64> {
-    let (locked, mut rows, mut breaks) = (&mut transaction.locked[0], Vec::new(), 0);
-    for (head, doc) in entries {
-        let last = std::mem::replace(&mut locked.instance.ledger, head.clone());
-        if head.seq <= last.seq {
-            return Err(damaged("its ledger goes backwards").into());
-        }
-        breaks += i64::from(link(&last.hash, head.seq, doc.as_bytes()).as_ref() != head.hash);
-        locked.instance.standing.stored_bytes += doc.len() as i64;
-        rows.push(row_of_stored(locked.id, head, doc));
-    }
-    transaction.connection.batch(APPEND, rows).await.map(|_| breaks)
+/// Counts the breaks.
+async fn append_ledger(transaction: &mut Transaction, entries: Appendix) -> Result<i64> {
+    let (instance, Some((head, doc))) = (&mut transaction.locked[0].instance, entries.first) else {
+        return Ok(0);
+    };
+    let at_start =
+        is_break(&instance.ledger, &head, &doc).ok_or_else(|| damaged("its ledger goes backwards"))?;
+    instance.ledger = entries.last;
+    instance.standing.stored_bytes += entries.bytes;
+    transaction.connection.batch(APPEND, entries.rows).await.map(|_| at_start + entries.breaks)
 }
