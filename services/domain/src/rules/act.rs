@@ -65,7 +65,7 @@ impl Pass<'_> {
             .clone()
             .into_iter()
             .chain((attempt.saturating_sub(REMEMBERED_ATTEMPTS).max(1)..attempt).filter_map(done_in));
-        if let Some(Seen::Action(first)) = keys.filter_map(|key| self.seen(&key)).last() {
+        if let Some(Seen::Action(first)) = keys.filter_map(|key| self.seen(&key)).next_back() {
             return Ok(ActionAccepted { duplicate: true, ..first.clone() });
         }
 
