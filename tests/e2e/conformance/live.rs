@@ -23,6 +23,7 @@ async fn real_agents_and_rules_notice_nothing() {
 
     assert!(stage.hub.owner().list("/v1/runs?agent=claude").await.is_empty());
     assert!(stage.tracker.callbacks(json!({})).is_empty());
+    stage.link = stage.laptop.connect().await;
     stage.cycle("t", "Done.").await;
 }
 

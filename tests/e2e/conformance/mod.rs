@@ -55,6 +55,10 @@ async fn contents(instance: &Instance) -> Value {
     for name in ["platforms", "daemons", "agents", "schedules", "rules", "settings"] {
         contents[name] = instance.owner().get(&format!("/v1/{name}")).await.expect(200);
     }
+    // A scripted daemon answers no ping, so a slow run outlasts its socket.
+    for daemon in contents["daemons"]["items"].as_array_mut().unwrap() {
+        (daemon["online"], daemon["since"]) = (Value::Null, Value::Null);
+    }
     contents
 }
 

@@ -159,6 +159,15 @@ async fn erasure_takes_the_key_first_and_leaves_name_and_usage(location: Locatio
         it.mention("t2").await;
         let link = "INSERT INTO links (instance, daemon, gateway, since, doc)";
         it.execute(&format!("{link} VALUES ({}, 1, 'g', {}, '')", it.id.0, NOW.0)).await;
+        for (table, columns, rest) in [
+            ("kept_events", "id, at, doc", "'evt_1', 0, ''"),
+            ("approvals", "code, due_at, doc", "'code', 0, ''"),
+            ("changes", "seq, in_table, row_key", "1, 'runs', '1'"),
+            ("spool", "seq, bytes, doc", "1, 0, ''"),
+        ] {
+            it.execute(&format!("INSERT INTO {table} (instance, {columns}) VALUES ({}, {rest})", it.id.0))
+                .await;
+        }
         let schedule = "INSERT INTO schedules (instance, name, platform, thread, agent, due_at, doc)";
         it.execute(&format!("{schedule} VALUES ({}, 'daily', 1, 't1', 'claude', {}, '')", it.id.0, NOW.0))
             .await;
