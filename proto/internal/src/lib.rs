@@ -26,6 +26,14 @@ pub const PROVIDER: i64 = 0;
 /// How long a call may wait for its answer.
 pub const DEADLINE: std::time::Duration = std::time::Duration::from_secs(15);
 
+/// How long a courier may run a connector after it asked to hold it.
+pub const HOLD_PROMISE: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// For a connector's event, which is recognised by the id in it.
+pub fn new_webhook_id() -> String {
+    rand::random::<u128>().to_string()
+}
+
 /// Carries a refusal to the role that will show it.
 pub fn refusal(problem: Problem) -> Status {
     let code = match problem.code {

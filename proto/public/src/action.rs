@@ -17,7 +17,7 @@ const LONGEST_REMINDER_SECS: u32 = 366 * 86_400;
 word_enum! {
     /// The kinds of callback. A platform gets those that it declares, and `custom` by declaring an action.
     #[derive(PartialOrd, Ord)]
-    pub enum ActionType { Reply, Status, Activity, Attachment, Suggestion, History, Custom, Webhook }
+    pub enum ActionType { Reply, Status, Activity, Attachment, Suggestion, History, Custom, Webhook, State }
 }
 
 word_enum! {

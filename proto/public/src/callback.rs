@@ -11,6 +11,7 @@ use crate::event::Comment;
 use crate::id::{DeliveryId, RunId};
 use crate::json;
 use crate::name::{Key, Name};
+use crate::owner::RunState;
 use crate::trigger::Webhook;
 
 /// What a run leaves behind, such as `{"branch": "agenthub/claude/mul-42"}`.
@@ -60,6 +61,13 @@ pub enum CallbackBody {
     Suggestion(Suggestion),
     Custom(Custom),
     Webhook(Box<Webhook>),
+    /// The run has changed its state, or another comment has joined it.
+    State {
+        state: RunState,
+        /// The last comment that woke the run.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        in_reply_to: Option<Key>,
+    },
     /// Asks for the thread's latest comments, oldest first, as `comments` in the answer.
     History {
         /// The session has seen everything up to this comment.
@@ -81,6 +89,7 @@ impl CallbackBody {
             Self::Custom(_) => ActionType::Custom,
             Self::Webhook(_) => ActionType::Webhook,
             Self::History { .. } => ActionType::History,
+            Self::State { .. } => ActionType::State,
         }
     }
 
@@ -92,7 +101,7 @@ impl CallbackBody {
             }
             Self::Attachment(file) => file.data.0.len(),
             Self::Suggestion(_) | Self::Custom(_) | Self::Webhook(_) => json::encode(self).len(),
-            Self::History { .. } => 0,
+            Self::History { .. } | Self::State { .. } => 0,
         }
     }
 }

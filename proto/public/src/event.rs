@@ -1,5 +1,7 @@
 //! Platform to hub: `POST /v1/events`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -55,6 +57,12 @@ pub struct Event {
     /// Agents' names, used instead of parsing the text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mentions: Option<Vec<String>>,
+    /// Other names that agents go by in this text, such as their accounts', each with its agent's name.
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
+    pub aliases: BTreeMap<String, String>,
+    /// Only some can read the thread, so it shares no history with its author's other threads.
+    #[serde(default, deserialize_with = "null_as_default", skip_serializing_if = "is_false")]
+    pub private: bool,
     /// The id of the callback that made this comment, which marks it as an echo.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<String>,
@@ -81,6 +89,8 @@ impl Event {
             attachments: Vec::new(),
             direct: None,
             mentions: None,
+            aliases: BTreeMap::new(),
+            private: false,
             delivery: None,
             suggestion: None,
             accepted: None,

@@ -3,6 +3,7 @@
 
 pub mod action;
 pub mod callback;
+pub mod connector;
 pub mod content;
 pub mod credential;
 pub mod event;

@@ -11,6 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::action::{ActionType, CustomAction};
 use crate::callback::{Evidence, Post};
+use crate::connector::{Connector, Health};
 use crate::credential::Token;
 use crate::frame::{Cause, TokenUsage};
 use crate::id::{DeliveryId, EventId, RunId, SessionId};
@@ -141,6 +142,9 @@ pub struct PlatformSpec {
     /// Whether its callbacks wait to be pulled, instead of being sent.
     #[serde(default, skip_serializing_if = "crate::is_false")]
     pub pull: bool,
+    /// In place of `callback`, for a platform that the hub speaks to in its own API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connector: Option<Connector>,
 }
 
 impl PlatformSpec {
@@ -162,6 +166,7 @@ impl PlatformSpec {
             progress: Progress::default(),
             watch: false,
             pull: false,
+            connector: None,
         }
     }
 }
@@ -199,6 +204,12 @@ pub struct Platform {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub secret: Option<Secret>,
+    /// Where a connector's platform sends its webhooks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook_url: Option<String>,
+    /// Of a connector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -22,11 +22,12 @@ use agenthub_bus::{RateLimiter, Turns};
 use agenthub_outbound::Outbound;
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_rpc::control_client::ControlClient;
-use agenthub_rpc::{ChangeRequest, Hubs, Links, Nothing};
+use agenthub_rpc::{Answer, ChangeRequest, Hubs, Links, Nothing};
 use agenthub_store::{Directory, Store};
+use agenthub_web::Refusal;
 use axum::Router;
-use axum::http::StatusCode;
-use axum::response::IntoResponse;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
 use tokio_util::sync::CancellationToken;
 
 use utoipa_axum::router::OpenApiRouter;
@@ -43,14 +44,23 @@ pub struct Control {
     /// The same for looking up names that a tenant chose, which is slow and takes no processor.
     lookups: Turns,
     outbound: Outbound,
+    url_of: UrlOf,
     stop: CancellationToken,
 }
 
+/// An instance's URL, for a request with these headers.
+pub type UrlOf = Arc<dyn Fn(&InstanceName, &HeaderMap) -> String + Send + Sync>;
 type Routes = OpenApiRouter<Control>;
-type Reply = Result<axum::response::Response, agenthub_web::Refusal>;
+type Reply = Result<Response, Refusal>;
 
 impl Control {
-    pub fn new(store: Store, hubs: &Hubs, outbound: Outbound, stop: CancellationToken) -> Self {
+    pub fn new(
+        store: Store,
+        hubs: &Hubs,
+        outbound: Outbound,
+        url_of: UrlOf,
+        stop: CancellationToken,
+    ) -> Self {
         let open = |channel, nothing| async { ControlClient::new(channel).link(nothing).await };
         Self {
             directory: Directory::new(store.clone()),
@@ -60,6 +70,7 @@ impl Control {
             heavy_work: Turns::new(2),
             lookups: Turns::new(16),
             outbound,
+            url_of,
             stop,
         }
     }
@@ -79,13 +90,20 @@ impl Control {
 
     /// Has the hub commit a change, and passes its answer on.
     async fn commit(&self, instance: &InstanceName, request: ChangeRequest) -> Reply {
+        self.call(instance, request).await.map(respond)
+    }
+
+    async fn call(&self, instance: &InstanceName, request: ChangeRequest) -> Result<Answer, Refusal> {
         let mut hub = ControlClient::new(self.hubs.pick(instance.as_str()).await?.channel.clone());
-        let answer = hub.change(request).await?.into_inner();
-        Ok(match (answer.json.is_empty(), answer.created) {
-            (true, _) => StatusCode::NO_CONTENT.into_response(),
-            (false, true) => agenthub_web::json(StatusCode::CREATED, answer.json),
-            (false, false) => agenthub_web::json(StatusCode::OK, answer.json),
-        })
+        Ok(hub.change(request).await?.into_inner())
+    }
+}
+
+fn respond(answer: Answer) -> Response {
+    match (answer.json.is_empty(), answer.created) {
+        (true, _) => StatusCode::NO_CONTENT.into_response(),
+        (false, true) => agenthub_web::json(StatusCode::CREATED, answer.json),
+        (false, false) => agenthub_web::json(StatusCode::OK, answer.json),
     }
 }
 

@@ -15,7 +15,7 @@ use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
 
-use agenthub_rpc::{ChangeRequest, Operation};
+use agenthub_rpc::{Answer, ChangeRequest, Operation};
 use agenthub_store::Tenant;
 use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
 use axum::extract::FromRequestParts;
@@ -24,7 +24,7 @@ use axum::http::request::Parts;
 
 use serde::Serialize;
 
-use crate::{Control, Reply};
+use crate::{Control, Reply, respond};
 
 /// Where a plan limits events, it limits the owner's changes alike, but never below this.
 const CHANGES_PER_SECOND: u32 = 50;
@@ -34,6 +34,8 @@ pub(crate) struct Owner {
     pub catalog: Arc<Catalog>,
     /// As it was when the token was checked.
     pub state: Instance,
+    /// The instance's.
+    pub url: String,
     instance: InstanceId,
     name: InstanceName,
     token: Token,
@@ -76,6 +78,7 @@ impl FromRequestParts<Control> for AnyOwner {
             tenant: control.store.tenant(instance),
             catalog: state.catalog.clone(),
             state,
+            url: (control.url_of)(&name, &parts.headers),
             instance,
             name,
             token,
@@ -111,6 +114,15 @@ impl Owner {
     }
 
     pub(crate) async fn change(self, operation: Operation, target: String, body: Option<RawBody>) -> Reply {
+        self.commit(operation, target, body).await.map(respond)
+    }
+
+    pub(crate) async fn commit(
+        &self,
+        operation: Operation,
+        target: String,
+        body: Option<RawBody>,
+    ) -> Result<Answer, Refusal> {
         if let Some(limit) = self.changes_per_second
             && !self.control.rates.admit(self.instance.0, limit).await
         {
@@ -123,7 +135,7 @@ impl Owner {
         let (token, json) = (self.token.expose().to_owned(), body.map(|body| body.0).unwrap_or_default());
         let request =
             ChangeRequest { instance: self.instance.0, token, operation: operation.into(), target, json };
-        self.control.commit(&self.name, request).await
+        self.control.call(&self.name, request).await
     }
 }
 

@@ -1,20 +1,28 @@
 //! `/v1/platforms`
 
+use agenthub_connectors::Site;
 use agenthub_domain::view;
+use agenthub_protocol::connector::{CheckRequest, Checkup};
+use agenthub_protocol::json;
+use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::{NameQuery, Page, Platform, PlatformSpec, Rotation};
-use agenthub_rpc::Operation;
+use agenthub_protocol::problem::{Code, Problem};
+use agenthub_rpc::{Answer, Operation};
 use agenthub_web::{Path, Query, RawBody};
+use axum::extract::State;
+use url::Url;
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, named, show};
+use crate::owner::{Owner, named, show, unavailable};
 use crate::paging::by_name;
-use crate::{Reply, Routes};
+use crate::{Control, Reply, Routes, respond};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_platforms))
         .routes(routes!(get_platform, put_platform, delete_platform))
         .routes(routes!(rotate_platform))
+        .routes(routes!(check_platform))
 }
 
 /// List platforms
@@ -23,7 +31,11 @@ pub(crate) fn routes() -> Routes {
     responses((status = 200, description = "OK", body = Page<Platform>)),
 )]
 async fn list_platforms(owner: Owner, Query(query): Query<NameQuery>) -> Reply {
-    show(&by_name(owner.catalog.platforms(), &query, |platform| view::platform(platform))?)
+    let mut page = by_name(owner.catalog.platforms(), &query, |platform| view::platform(platform))?;
+    for platform in &mut page.items {
+        complete(&owner, platform).await?;
+    }
+    show(&page)
 }
 
 /// Show a platform
@@ -32,7 +44,9 @@ async fn list_platforms(owner: Owner, Query(query): Query<NameQuery>) -> Reply {
     responses((status = 200, description = "OK", body = Platform)),
 )]
 async fn get_platform(owner: Owner, Path(name): Path) -> Reply {
-    show(&view::platform(named(owner.catalog.platforms(), "platform", &name)?))
+    let mut platform = view::platform(named(owner.catalog.platforms(), "platform", &name)?);
+    complete(&owner, &mut platform).await?;
+    show(&platform)
 }
 
 /// Create or replace a platform
@@ -41,7 +55,10 @@ async fn get_platform(owner: Owner, Path(name): Path) -> Reply {
     request_body = PlatformSpec, responses((status = 200, description = "Replaced", body = Platform), (status = 201, description = "Created", body = Platform)),
 )]
 async fn put_platform(owner: Owner, Path(name): Path, body: RawBody) -> Reply {
-    owner.change(Operation::PutPlatform, name, Some(body)).await
+    let answer = owner.commit(Operation::PutPlatform, name, Some(body)).await?;
+    let mut platform: Platform = json::parse(&answer.json)?;
+    platform.hook_url = hook_url(&owner, &platform.name, &platform.spec);
+    Ok(respond(Answer { json: json::encode(&platform).into(), ..answer }))
 }
 
 /// Delete a platform, cancel its runs and erase its undelivered callbacks
@@ -60,4 +77,47 @@ async fn delete_platform(owner: Owner, Path(name): Path) -> Reply {
 )]
 async fn rotate_platform(owner: Owner, Path(name): Path, body: RawBody) -> Reply {
     owner.change(Operation::RotatePlatform, name, Some(body)).await
+}
+
+/// Try a connector's credentials on its platform
+#[utoipa::path(
+    post, path = "/v1/platforms/{name}/check", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
+    request_body = CheckRequest, responses((status = 200, description = "OK", body = Checkup)),
+)]
+async fn check_platform(
+    State(control): State<Control>,
+    owner: Owner,
+    Path(name): Path,
+    RawBody(body): RawBody,
+) -> Reply {
+    let CheckRequest { set_up } = json::parse(&body)?;
+    let platform = named(owner.catalog.platforms(), "platform", &name)?;
+    let connector = platform
+        .spec
+        .connector
+        .clone()
+        .ok_or_else(|| Problem::new(Code::Conflict, "this platform has no connector"))?;
+    let (site, _turn) =
+        (Site::new(connector, control.outbound.clone())?, control.lookups.take(owner.id().0).await);
+    let hook_url = hook_url(&owner, &platform.name, &platform.spec).unwrap_or_default();
+    show(&site.check(&hook_url, set_up).await)
+}
+
+fn hook_url(owner: &Owner, name: &Name, spec: &PlatformSpec) -> Option<String> {
+    let mut url = Url::parse(&owner.url)
+        .ok()
+        .filter(|_| spec.connector.as_ref().is_some_and(|it| it.kind.has_webhooks()))?;
+    url.path_segments_mut().ok()?.pop_if_empty().extend(["v1", "hooks", name.as_str()]);
+    Some(url.into())
+}
+
+/// Adds what the catalog does not know of a connector.
+async fn complete(owner: &Owner, shown: &mut Platform) -> Result<(), Problem> {
+    if let Some(platform) =
+        owner.catalog.platforms().get(&shown.name).filter(|it| it.spec.connector.is_some())
+    {
+        shown.hook_url = hook_url(owner, &platform.name, &platform.spec);
+        shown.health = Some(view::health(owner.tenant.connection(platform.id).await.map_err(unavailable)?));
+    }
+    Ok(())
 }

@@ -1,8 +1,8 @@
 //! The courier role: all outbound traffic. The hub decides what is sent when; the courier signs,
-//! sends and reports.
+//! sends and reports. It also holds connectors' sockets and polls.
 
 mod activities;
-
+mod connections;
 mod post;
 
 use std::num::{NonZeroU16, NonZeroUsize};
@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Request;
 
 use crate::activities::Activities;
+use crate::connections::Connections;
 use crate::post::Poster;
 
 /// How long shutdown waits for requests under way. One that is cut off is sent again later.
@@ -60,6 +61,7 @@ impl Config {
 
 pub struct Courier {
     poster: Arc<Poster>,
+    connections: Arc<Connections>,
     hubs: Arc<Links<SendReport>>,
     /// Each with the link that it came on.
     parcels: mpsc::Receiver<(u64, Parcel)>,
@@ -68,7 +70,7 @@ pub struct Courier {
 impl Courier {
     pub fn new(config: &Config, hubs: &Hubs, outbound: Outbound) -> Self {
         let send_timeout = Duration::from_secs(config.timeout_secs.get().into());
-        let poster = Arc::new(Poster::new(outbound, send_timeout));
+
         let per_destination = config.per_destination.get();
         let open = move |channel, reports| async move {
             let mut request = Request::new(reports);
@@ -82,7 +84,14 @@ impl Courier {
                 let _ = incoming.try_send((link, parcel));
             }
         };
-        Self { poster, hubs: Arc::new(Links::open(hubs, open, hear)), parcels }
+        let hubs = Arc::new(Links::open(hubs, open, hear));
+        let connections = Arc::new(Connections::new(hubs.clone(), outbound.clone()));
+        Self {
+            poster: Arc::new(Poster::new(outbound, send_timeout, connections.clone())),
+            connections,
+            hubs,
+            parcels,
+        }
     }
 
     pub fn is_linked(&self) -> impl Fn() -> bool + use<> {
@@ -91,6 +100,11 @@ impl Courier {
     }
 
     pub async fn run(mut self, shutdown: CancellationToken) {
+        let (connections, stop) = (self.connections.clone(), shutdown.clone());
+        let connections = tokio::spawn(async move {
+            stop.run_until_cancelled(connections.clone().run()).await;
+            connections.leave().await;
+        });
         let mut sends = JoinSet::new();
         let mut activities = Activities::new(self.poster.clone());
         let mut leaving_since = None;
@@ -112,6 +126,7 @@ impl Courier {
             }
         }
         sends.shutdown().await;
+        let _ = connections.await;
         self.hubs.close().await;
     }
 }

@@ -1,19 +1,23 @@
 //! One signed request, and what its answer means.
 
-use std::error::Error;
+use std::sync::Arc;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use agenthub_outbound::{Outbound, Refused};
+use agenthub_outbound::{Outbound, retry_after, unanswered};
 use agenthub_protocol::callback::is_rejection;
+use agenthub_protocol::json;
+use agenthub_protocol::problem::Problem;
 use agenthub_protocol::signature::{Secret, signed_headers};
 use agenthub_rpc::send_report::Failure;
-use agenthub_rpc::{PROVIDER, Parcel};
+use agenthub_rpc::{Connector, PROVIDER, Parcel};
 use agenthub_telemetry::{Span, metrics};
 
-use reqwest::header::{HeaderMap, RETRY_AFTER};
+use reqwest::header::HeaderMap;
 use reqwest::{Client, Method};
 use url::Url;
+
+use crate::connections::{Connections, Mailbox};
 
 /// A short answer is read to its end so that the connection can be used again.
 const ANSWER_BYTES: usize = 64 << 10;
@@ -23,24 +27,46 @@ pub(crate) struct Poster {
     /// For the provider's own webhook. Made on first use, since most hubs have none.
     unguarded: OnceLock<Option<Client>>,
     timeout: Duration,
+    connections: Arc<Connections>,
 }
 
 impl Poster {
-    pub(crate) fn new(outbound: Outbound, timeout: Duration) -> Self {
-        Self { outbound, unguarded: OnceLock::new(), timeout }
+    pub(crate) fn new(outbound: Outbound, timeout: Duration, connections: Arc<Connections>) -> Self {
+        Self { outbound, unguarded: OnceLock::new(), timeout, connections }
     }
 
     /// Gives the body of the answer.
     pub(crate) async fn post(&self, parcel: &Parcel) -> Result<Vec<u8>, Failure> {
         let (span, started) = (Span::child("courier.send", parcel.traceparent.as_deref()), Instant::now());
         parcel.lease.iter().for_each(|lease| span.set("agenthub.delivery", &lease.delivery));
-        let result =
-            self.request(parcel, span.traceparent()).await.inspect_err(|failure| span.fail(&failure.reason));
+        let result = match &parcel.connector {
+            Some(connector) => Box::pin(self.through(connector, parcel)).await,
+            None => self.request(parcel, span.traceparent()).await,
+        };
+        let result = result.inspect_err(|failure| span.fail(&failure.reason));
         let outcome = result
             .as_ref()
             .map_or_else(|it| if it.rejected { "rejected" } else { "failed" }, |_| "delivered");
         metrics::callback(outcome, started.elapsed());
         result
+    }
+
+    async fn through(&self, connector: &Connector, parcel: &Parcel) -> Result<Vec<u8>, Failure> {
+        let unusable = |problem: Problem| failure(problem.code, true);
+        let (site, callback) = (
+            self.connections.site(connector).map_err(unusable)?,
+            json::parse(&parcel.json).map_err(unusable)?,
+        );
+        let mailbox = Mailbox { connections: &self.connections, instance_name: &parcel.thread, connector };
+        let is_retry = parcel.lease.as_ref().is_some_and(|lease| lease.number > 1);
+        match tokio::time::timeout(self.timeout, site.deliver(&callback, is_retry, &mailbox)).await {
+            Ok(Ok(answer)) => Ok(json::encode(&answer).into()),
+            Ok(Err(error)) => Err(Failure {
+                retry_after_secs: error.retry_after_secs(),
+                ..failure(&error, error.is_final())
+            }),
+            Err(_) => Err(failure("timeout", false)),
+        }
     }
 
     async fn request(&self, parcel: &Parcel, traceparent: Option<String>) -> Result<Vec<u8>, Failure> {
@@ -59,7 +85,10 @@ impl Poster {
         if let Some(traceparent) = traceparent {
             request = request.header("traceparent", traceparent);
         }
-        let mut answer = request.send().await.map_err(|error| unanswered(&error))?;
+        let mut answer = request.send().await.map_err(|error| {
+            let (reason, is_refused) = unanswered(&error);
+            failure(reason, is_refused)
+        })?;
 
         let (status, retry_after_secs) = (answer.status(), retry_after(answer.headers(), SystemTime::now()));
         let (mut body, wanted) = (Vec::new(), parcel.answer_bytes as usize);
@@ -88,36 +117,4 @@ fn sign(parcel: &Parcel) -> Option<HeaderMap> {
 
 fn failure(reason: impl ToString, rejected: bool) -> Failure {
     Failure { reason: reason.to_string(), rejected, retry_after_secs: None }
-}
-
-/// Gives the root cause alone: the outer messages repeat the URL, which may hold a secret.
-fn unanswered(error: &reqwest::Error) -> Failure {
-    let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    match cause {
-        _ if error.is_timeout() => failure("timeout", false),
-        Some(cause) => failure(format!("{cause:.200}").escape_debug(), cause.is::<Refused>()),
-        None => failure("no answer", false),
-    }
-}
-
-fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<u64> {
-    let value = headers.get(RETRY_AFTER)?.to_str().ok()?;
-    let until_date =
-        || Some(httpdate::parse_http_date(value).ok()?.duration_since(now).ok()?.as_secs_f64().ceil() as u64);
-    value.parse().ok().or_else(until_date)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        let read = |value: &str| {
-            retry_after(&HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]), UNIX_EPOCH)
-        };
-        assert_eq!(read("7"), Some(7));
-        assert_eq!(read("Thu, 01 Jan 1970 00:01:00 GMT"), Some(60));
-        assert_eq!(read("soon"), None);
-    }
 }

@@ -6,7 +6,7 @@ use agenthub_protocol::name::Name;
 
 use crate::catalog::{Agent, Catalog, Platform};
 use crate::command::{Addressees, Notification};
-use crate::mention::Invocation;
+use crate::mention::{Invocation, Mentions};
 use crate::policy;
 
 /// In one comment, counted once for each agent. They all run inside one commit.
@@ -22,7 +22,9 @@ pub(crate) struct Addressed<'a> {
 
 impl<'a> Addressed<'a> {
     pub(crate) fn by(event: &'a Notification, platform: &Platform, catalog: &'a Catalog) -> Self {
-        let named = |mentions| catalog.agents_in(mentions);
+        let named = |mentions: &Mentions| {
+            mentions.agents(|name| event.aliases.get(name).cloned().or_else(|| catalog.agent_named(name)))
+        };
         let reached = |names: &[Name]| {
             let mut seen = HashSet::new();
             let names =

@@ -265,7 +265,11 @@ impl Catalog {
     /// All of the instance's names count here, so that a mention of an agent that a platform cannot
     /// reach is not read as a shorter name that it can.
     pub fn agents_in(&self, mentions: &Mentions) -> Vec<Name> {
-        mentions.agents(|name| Some(self.agents.get(name)?.name.clone()))
+        mentions.agents(|name| self.agent_named(name))
+    }
+
+    pub fn agent_named(&self, name: &str) -> Option<Name> {
+        Some(self.agents.get(name)?.name.clone())
     }
 
     fn index(&self) -> &Index {

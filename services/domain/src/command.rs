@@ -1,5 +1,6 @@
 //! Everything that can be asked of an instance, and the answers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use agenthub_protocol::action::{Action, ActionAccepted, Suggestion};
@@ -8,7 +9,7 @@ use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::{Accepted, Comment, Event, EventType};
 use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello, RunError};
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
-use agenthub_protocol::name::{Key, Name};
+use agenthub_protocol::name::{Key, Name, fold};
 use agenthub_protocol::owner::{self, AgentSpec, DaemonSpec, PlatformSpec, Rotation, SettingsPatch};
 use agenthub_protocol::pull::{PullReport, Pulled};
 use agenthub_protocol::question::{Question, QuestionStatus};
@@ -26,6 +27,7 @@ use crate::mention::{Addressing, Invocation, Mentions};
 use crate::record::{Input, Socket};
 use crate::retry::Failure;
 use crate::routing::{Routed, RuleBook};
+use crate::rules::ConnectionReport;
 use crate::time::Millis;
 
 #[derive(Debug)]
@@ -74,6 +76,7 @@ pub enum Command {
         token: TokenHash,
         change: Box<Change>,
     },
+    Connection(Box<ConnectionReport>),
     Timer(Timer),
 }
 
@@ -190,6 +193,7 @@ pub enum Answer {
     Outdated,
     /// The instance has moved. Nothing was done: have the event spooled.
     ToSpool,
+    Cursors(BTreeMap<String, String>),
     Action(ActionAccepted),
     Question(QuestionStatus),
     Assignment(Box<Assignment>),
@@ -219,6 +223,9 @@ pub struct Notification {
     pub channel: Option<Key>,
     pub addressees: Addressees,
     pub mentions: Mentions,
+    /// By folded name.
+    pub aliases: BTreeMap<String, Name>,
+    pub is_private: bool,
     pub commands: Vec<Invocation>,
     /// The suggestion, and whether it was accepted.
     pub verdict: Option<(DeliveryId, bool)>,
@@ -251,6 +258,8 @@ impl Notification {
             (None, Some(listed)) => Addressees::Listed(listed.iter().filter_map(name).collect()),
             (None, None) => Addressees::Mentioned,
         };
+        let aliases =
+            event.aliases.iter().filter_map(|(alias, agent)| Some((fold(alias), name(agent)?))).collect();
         let text_hash = keys.hash_text(&text);
         let message = Comment { id: event.id, author: event.author, text, attachments: event.attachments };
         let input = Input {
@@ -268,6 +277,8 @@ impl Notification {
             channel: event.channel,
             addressees,
             mentions,
+            aliases,
+            is_private: event.private,
             commands,
             verdict: event.suggestion.zip(event.accepted),
             marked_as_echo: event.delivery.is_some_and(|id| id.parse::<DeliveryId>().is_ok()),
@@ -296,6 +307,8 @@ impl Notification {
             attachments: message.attachments,
             direct,
             mentions,
+            aliases: self.aliases.iter().map(|(alias, agent)| (alias.clone(), agent.to_string())).collect(),
+            private: self.is_private,
             ..Event::comment(self.thread.clone(), message.author, message.text)
         }
     }
@@ -326,6 +339,7 @@ impl Command {
             | Self::Ask { .. }
             | Self::FetchRun { .. }
             | Self::Pair { .. }
+            | Self::Connection(_)
             | Self::Owner { .. } => true,
             Self::Daemon { report, .. } => {
                 matches!(report, DaemonReport::Finish(..) | DaemonReport::Activity(_))

@@ -17,8 +17,8 @@ use agenthub_protocol::transfer::Spooled;
 
 use crate::catalog::{DaemonId, PlatformId};
 use crate::record::{
-    Delivery, Input, InputKey, Kept, Link, Listed, Pending, Queue, Receipt, ReceiptKey, Run, Schedule,
-    Session, SessionKey, Thread, ThreadKey,
+    Connection, Delivery, Input, InputKey, Kept, Link, Listed, Pending, Queue, Receipt, ReceiptKey, Run,
+    Schedule, Session, SessionKey, Thread, ThreadKey,
 };
 
 #[derive(Debug, Default)]
@@ -34,6 +34,7 @@ pub struct Rows {
     pub schedules: Table<Name, Schedule>,
     pub kept_events: Table<EventId, Kept>,
     pub approvals: Table<Name, Pending>,
+    pub connections: Table<PlatformId, Connection>,
     pub spool: Table<i64, Spooled>,
     /// Every schedule, as stored.
     pub timetable: Table<(), Vec<Listed>>,
@@ -46,7 +47,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    fn tables(&mut self) -> [&mut dyn AnyTable; 16] {
+    fn tables(&mut self) -> [&mut dyn AnyTable; 17] {
         let Self {
             threads,
             receipts,
@@ -59,6 +60,7 @@ impl Rows {
             schedules,
             kept_events,
             approvals,
+            connections,
             spool,
             timetable,
             queued,
@@ -77,6 +79,7 @@ impl Rows {
             schedules,
             kept_events,
             approvals,
+            connections,
             spool,
             timetable,
             queued,

@@ -1,15 +1,27 @@
 //! Stored records as the owner API shows them.
 
+use agenthub_protocol::connector::{Connector, Health, HealthState};
 use agenthub_protocol::owner::{self, DeliveryState};
 use agenthub_protocol::{rule, schedule};
 
 use crate::catalog::{Agent, Daemon, Platform};
-use crate::record::{Delivery, Firing, Link, Pending, Run, Schedule, Task};
+use crate::record::{Connection, Delivery, Firing, Link, Pending, Run, Schedule, Task};
 use crate::time::Millis;
 
 pub fn platform(platform: &Platform) -> owner::Platform {
     let key = platform.secrets.current().key_id().to_owned();
-    owner::Platform { name: platform.name.clone(), spec: platform.spec.clone(), key, secret: None }
+    let mut spec = platform.spec.clone();
+    spec.connector = spec.connector.as_ref().map(Connector::without_secrets);
+    owner::Platform { name: platform.name.clone(), spec, key, secret: None, hook_url: None, health: None }
+}
+
+pub fn health(connection: Connection) -> Health {
+    let state = match connection {
+        _ if !connection.faults.is_empty() => HealthState::Unhealthy,
+        Connection { has_started: true, .. } => HealthState::Healthy,
+        _ => HealthState::Starting,
+    };
+    Health { state, faults: connection.faults }
 }
 
 pub fn daemon(daemon: &Daemon, link: Option<&Link>) -> owner::Daemon {

@@ -59,6 +59,7 @@ impl Hub {
         );
         hub.committer.start_with(store.open_sockets(None).await?.into_iter().map(liveness::disconnection));
         store.expire_delivery_leases(now()).await?;
+        store.release_holds(None).await?;
         Ok(hub)
     }
 

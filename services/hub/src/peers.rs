@@ -12,9 +12,9 @@ use agenthub_domain::retry::Failure;
 use agenthub_domain::rules::World;
 use agenthub_domain::time::Millis;
 use agenthub_protocol::action::ActionType;
-use agenthub_protocol::limits;
 use agenthub_protocol::signature::Secret;
-use agenthub_rpc::{Lease, PROVIDER, Parcel, ToSocket};
+use agenthub_protocol::{json, limits};
+use agenthub_rpc::{Connector, Lease, PROVIDER, Parcel, ToSocket};
 use agenthub_store::GatewayPulse;
 use tokio::sync::{mpsc, oneshot};
 
@@ -150,6 +150,12 @@ impl Peers {
             lease: Some(Lease { instance: instance.0, platform: platform.id.0, delivery, number }),
             url: platform.spec.callback.as_ref().map(ToString::to_string).unwrap_or_default(),
             secrets: platform.secrets.live(now).map(|(secret, _)| secret.expose().to_owned()).collect(),
+            connector: platform.spec.connector.as_ref().map(|it| Connector {
+                instance: instance.0,
+                key_id: platform.secrets.current().key_id().to_owned(),
+                json: json::encode(it).into(),
+                events_per_second: None,
+            }),
             json: callback.payload().into(),
             thread: callback.thread.to_string(),
             traceparent: trace.as_deref().map(str::to_owned),

@@ -51,20 +51,12 @@ pub(crate) async fn send_event(
     let sender = ingress.senders.get_or_insert_async(&key, ingress.find_sender(&key.0, &key.1)).await?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed();
     let webhook_id = sender.secret.verify(&headers, &json, now).map_err(refuse)?.to_string();
-    // Only after the signature, so that a stranger cannot use an instance's allowance up.
-    if let Some(limit) = sender.events_per_second
-        && !ingress.rates.admit(sender.instance, limit).await
-    {
-        if limit == 0 {
+    ingress.admit(sender.instance, sender.events_per_second).await.inspect_err(|_| {
+        if sender.events_per_second == Some(0) {
             // No event gets through to bring news of a better plan.
             ingress.senders.remove(&key);
         }
-        return Err(Problem::new(
-            Code::RateLimited,
-            format_args!("this instance's plan allows {limit} events a second"),
-        )
-        .into());
-    }
+    })?;
 
     let span = Span::root("ingress.event");
     span.set("agenthub.instance", key.0.as_str());

@@ -4,11 +4,14 @@
 mod agent;
 mod calls;
 mod events;
+mod hooks;
 mod watch;
 
 use std::sync::Arc;
 
 use agenthub_bus::RateLimiter;
+use agenthub_outbound::Outbound;
+use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::{Discovery, VERSION};
 use agenthub_rpc::Hubs;
 use axum::routing::options;
@@ -18,8 +21,9 @@ use utoipa_axum::routes;
 
 use crate::calls::Calls;
 
-const FEATURES: [&str; 18] = [
+const FEATURES: [&str; 19] = [
     "events",
+    "connectors",
     "pull",
     "transfer",
     "triggers",
@@ -44,20 +48,36 @@ const CACHED_SECRETS: usize = 50_000;
 pub struct Ingress {
     hub: Arc<Calls>,
     senders: Arc<events::Senders>,
+    receivers: Arc<hooks::Receivers>,
     rates: RateLimiter,
+    /// For connectors to ask their platforms about an author.
+    outbound: Outbound,
 }
 
 impl Ingress {
-    pub fn new(hubs: &Hubs, rates: RateLimiter) -> Self {
+    pub fn new(hubs: &Hubs, rates: RateLimiter, outbound: Outbound) -> Self {
         Self {
             hub: Arc::new(Calls::new(hubs)),
             senders: Arc::new(events::Senders::new(CACHED_SECRETS)),
+            receivers: Arc::new(hooks::Receivers::new(CACHED_SECRETS)),
             rates,
+            outbound,
         }
     }
 
     pub fn is_linked(&self) -> bool {
         self.hub.links.any()
+    }
+
+    /// Call it only after the signature, so that a stranger cannot use an instance's allowance up.
+    async fn admit(&self, instance: i64, events_per_second: Option<u32>) -> Result<(), Problem> {
+        match events_per_second {
+            Some(limit) if !self.rates.admit(instance, limit).await => Err(Problem::new(
+                Code::RateLimited,
+                format_args!("this instance's plan allows {limit} events a second"),
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub fn router(&self) -> Router {
@@ -73,6 +93,7 @@ fn routes() -> OpenApiRouter<Ingress> {
     OpenApiRouter::new()
         .routes(routes!(discover))
         .routes(routes!(events::send_event))
+        .routes(routes!(hooks::take_hook))
         .routes(routes!(agent::fetch_run))
         .routes(routes!(agent::act))
         .routes(routes!(agent::ask))

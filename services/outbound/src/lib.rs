@@ -1,5 +1,6 @@
-//! Requests to addresses that a tenant chose: callbacks, and the other hub of a migration.
+//! Requests to addresses that a tenant chose: callbacks, connectors' platforms, and the other hub of a migration.
 
+mod answer;
 mod guard;
 
 use std::sync::{Arc, OnceLock};
@@ -10,6 +11,7 @@ use reqwest::dns::Resolve;
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder};
 use url::{Host, Url};
 
+pub use crate::answer::{retry_after, unanswered};
 use crate::guard::Guard;
 pub use crate::guard::{Refused, loopback_and_private};
 

@@ -6,6 +6,7 @@
 mod db;
 mod directory;
 mod gateways;
+mod holds;
 mod instances;
 mod ledger;
 mod migrate;
@@ -29,6 +30,7 @@ use quick_cache::sync::Cache;
 pub use crate::db::Location;
 pub use crate::directory::Directory;
 pub use crate::gateways::GatewayPulse;
+pub use crate::holds::Hold;
 pub use crate::ledger::{LedgerRow, Search};
 pub use crate::tenant::Tenant;
 pub use crate::transaction::{Locked, Transaction};

@@ -6,12 +6,13 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 use crate::Result;
 use crate::db::Db;
 
-const MIGRATIONS: [(&str, &str); 5] = [
+const MIGRATIONS: [(&str, &str); 6] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("provider", include_str!("../migrations/0002_provider.sql")),
     ("schedules", include_str!("../migrations/0003_schedules.sql")),
     ("triggers", include_str!("../migrations/0004_triggers.sql")),
     ("transfers", include_str!("../migrations/0005_transfers.sql")),
+    ("connectors", include_str!("../migrations/0006_connectors.sql")),
 ];
 
 /// Also refuses a database that a later version has migrated further.

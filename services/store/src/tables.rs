@@ -4,10 +4,10 @@ use std::hash::Hash;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use agenthub_domain::catalog::DaemonId;
+use agenthub_domain::catalog::{DaemonId, PlatformId};
 use agenthub_domain::record::{
-    Delivery, DeliveryStage, Input, InputKey, Kept, Link, Pending, Receipt, ReceiptKey, Run, Schedule,
-    Session, SessionKey, Thread, ThreadKey,
+    Connection, Delivery, DeliveryStage, Input, InputKey, Kept, Link, Pending, Receipt, ReceiptKey, Run,
+    Schedule, Session, SessionKey, Thread, ThreadKey,
 };
 use agenthub_domain::rows::{Rows, Table};
 use agenthub_protocol::callback::Callback;
@@ -201,4 +201,5 @@ stored!(
     |it| { due_at: it.closes_at },
     sealed as format!("approval {code}")
 );
+stored!(Connection, connections, |id: PlatformId| { platform: *id }, |_row| {}, sealed as format!("connection {}", id.0));
 stored!(Spooled, spool, |seq: i64| { seq: *seq }, |it| { bytes: it.body.len() }, sealed as format!("spool {seq}"));

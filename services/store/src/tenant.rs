@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use agenthub_domain::catalog::{Catalog, DaemonId, PlatformId};
-use agenthub_domain::record::{Delivery, InstanceId, Kept, Link, Pending, Run, Schedule};
+use agenthub_domain::record::{Connection, Delivery, InstanceId, Kept, Link, Pending, Run, Schedule};
 use agenthub_domain::time::Millis;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 
@@ -114,6 +114,21 @@ impl Tenant {
         let (what, condition) = (format!("{column}, doc FROM {}", R::TABLE), format!("{column} {relation}"));
         let rows = self.select(&what, [(condition.as_str(), key.map(Value::from))], column, limit).await?;
         rows.iter().map(|row| R::from_doc(row.get(1)?, &word(row, 0)?, vault)).collect()
+    }
+
+    pub async fn connection(&self, platform: PlatformId) -> Result<Connection> {
+        let vault = &self.store.cached(self.id).await?.vault;
+        let rows = self
+            .store
+            .db
+            .reader()
+            .await?
+            .batch(&Connection::select(), vec![values![0_i64, self.id, platform]])
+            .await?;
+        rows.first().map_or_else(
+            || Ok(Connection::default()),
+            |row| Connection::from_doc(row.get(1)?, &platform, vault),
+        )
     }
 
     pub async fn links(&self, daemons: &[DaemonId]) -> Result<HashMap<DaemonId, Link>> {

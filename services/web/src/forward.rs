@@ -32,6 +32,19 @@ const LONGEST: Duration = Duration::from_hours(1);
 const OPEN_PER_INSTANCE: usize = 1024;
 const SENT_ON: [&str; 6] =
     ["authorization", "content-type", "idempotency-key", "agenthub-key", "upgrade", "connection"];
+/// Ours, and those of connectors' platforms.
+const SENT_ON_BY_PREFIX: [&str; 10] = [
+    "webhook-",
+    "sec-websocket-",
+    "x-hub-",
+    "x-github-",
+    "x-gitea-",
+    "x-forgejo-",
+    "x-slack-",
+    "linear-",
+    "x-discourse-",
+    "x-lark-",
+];
 const SENT_BACK: [&str; 6] = [
     "retry-after",
     "www-authenticate",
@@ -68,9 +81,8 @@ impl Forwarder {
         let hops = hops.filter(|hops| *hops < MOST_HOPS)?;
         let place = self.place_for(request.extensions.get()?)?;
         let url = under(to, request.uri.path_and_query()?.as_str())?;
-        let is_sent_on = |name: &str| {
-            SENT_ON.contains(&name) || name.starts_with("webhook-") || name.starts_with("sec-websocket-")
-        };
+        let is_sent_on =
+            |name: &str| SENT_ON.contains(&name) || SENT_ON_BY_PREFIX.iter().any(|it| name.starts_with(it));
         let onward = self.outbound.request(request.method, url).ok()?;
         let onward =
             onward.headers(only(&request.headers, is_sent_on)).header(HOPS, u16::from(hops) + 1).body(body);

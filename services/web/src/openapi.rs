@@ -41,6 +41,12 @@ pub fn document(paths: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
     );
     components.add_security_scheme("signature", SecurityScheme::ApiKey(ApiKey::Header(signature)));
 
+    let webhook = ApiKeyValue::with_description(
+        "x-hub-signature-256",
+        "Or whichever signature the platform sends, under the connector's secret",
+    );
+    components.add_security_scheme("webhook", SecurityScheme::ApiKey(ApiKey::Header(webhook)));
+
     let problem = Content::new(Some(Ref::from_schema_name("Problem")));
     let refusal =
         ResponseBuilder::new().description("A refusal").content("application/problem+json", problem).build();

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use agenthub_protocol::connector::{CheckRequest, Checkup};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::ledger::{LedgerEntry, Stories, Verification, VerifyQuery, WhyQuery};
@@ -62,6 +63,11 @@ impl Owner {
 
     pub async fn rotate_platform(&self, name: &Name, rotation: &Rotation) -> Result<Platform, Error> {
         send(self.request(Method::POST, &["platforms", name.as_str(), "rotate"]).json(rotation)).await
+    }
+
+    /// Has the hub try a connector's credentials.
+    pub async fn check_platform(&self, name: &Name, request: &CheckRequest) -> Result<Checkup, Error> {
+        send(self.request(Method::POST, &["platforms", name.as_str(), "check"]).json(request)).await
     }
 
     pub async fn delete_platform(&self, name: &Name) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 mod agent;
 mod approvals;
 mod connection;
+mod connector;
 pub mod daemon;
 mod deliveries;
 mod ledger;

@@ -1,6 +1,7 @@
 //! `agenthub platform`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use agenthub_protocol::action::{ActionType, CustomAction};
 use agenthub_protocol::json;
@@ -8,25 +9,19 @@ use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{
     Approvers, NamePattern, NameQuery, Platform, PlatformSpec, Progress, Visibility,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use strum::VariantNames;
 use url::Url;
 
 use super::connection::Connection;
+use super::connector;
 use super::listing::{Paging, Record, ensure_new, joined, or_list, removed, rules, show};
-use crate::options::{Overlap, Rules, one_of};
+use crate::options::{Overlap, Rules, one_of, seconds};
 use crate::output::{Format, remark};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Connect a platform, and print its secret
-    #[command(mut_args(|arg| {
-        match arg.get_id().as_str() {
-            "callback" => arg.required_unless_present_any(["triggers_only", "pull"]),
-"visibility" | "agents" => arg.required_unless_present("triggers_only"),
-            _ => arg,
-        }
-    }))]
+    /// Connect a platform: one of your own, or mattermost, gitea, github, slack, linear, discourse, zulip, feishu or feed
     Add {
         name: Name,
         #[command(flatten)]
@@ -48,6 +43,23 @@ pub enum Verb {
         #[command(flatten)]
         overlap: Overlap,
     },
+    /// Try a connector's credentials, and follow one comment there and back
+    Test {
+        name: Name,
+        /// How long to wait for the comment
+        #[arg(long, value_name = "DURATION", value_parser = seconds, default_value = "5m")]
+        wait: u32,
+    },
+    /// Print the manifest from which to create an agent's Slack app
+    Manifest {
+        /// The name that the platform is to have
+        name: Name,
+        #[arg(long)]
+        agent: Name,
+        /// For Socket Mode, where Slack cannot reach this hub
+        #[arg(long)]
+        socket: bool,
+    },
     /// Disconnect a platform
     Remove { name: Name },
 }
@@ -68,7 +80,7 @@ pub struct Fields {
     agents: Option<Vec<NamePattern>>,
     /// All the callbacks that it receives; a new platform gets only replies
     #[arg(long = "action", visible_alias = "actions", value_name = "TYPE,…", value_delimiter = ',')]
-    #[arg(value_parser = one_of::<ActionType>(&["reply", "status", "activity", "attachment", "suggestion", "history", "webhook"]))]
+    #[arg(value_parser = one_of::<ActionType>(&["reply", "status", "activity", "attachment", "suggestion", "history", "webhook", "state"]))]
     actions: Option<Vec<ActionType>>,
     /// A JSON file with all its own actions, as {"NAME": {"description": …, "schema": …}}
     #[arg(long, value_name = "FILE", value_parser = read_custom_actions)]
@@ -90,6 +102,8 @@ pub struct Fields {
     approver_users: Option<Vec<Key>>,
     #[command(flatten)]
     rules: Rules,
+    #[command(flatten)]
+    connector: connector::Fields,
 }
 
 type CustomActions = BTreeMap<Name, CustomAction>;
@@ -99,15 +113,25 @@ fn read_custom_actions(path: &str) -> Result<CustomActions> {
 }
 
 impl Fields {
-    fn over(self, old: Option<PlatformSpec>) -> Option<PlatformSpec> {
-        let mut spec = match old {
-            Some(old) => old,
-            None => PlatformSpec::new(
-                None,
-                self.visibility.or(self.triggers_only.then_some(Visibility::Public))?,
-                [],
-            ),
-        };
+    fn new_spec(&self, name: &Name) -> Result<PlatformSpec> {
+        let is_own = self.callback.is_some() || self.pull.is_some() || self.triggers_only;
+        if let Some(kind) = self.connector.kind(name, is_own) {
+            return connector::new_spec(kind, self.visibility);
+        }
+        ensure!(is_own, "give `--callback URL` for a platform of your own, or `--kind` for a connector");
+        ensure!(
+            self.triggers_only || self.agents.is_some(),
+            "give `--agent`, with the agents that it can reach"
+        );
+        let visibility = self.visibility.or(self.triggers_only.then_some(Visibility::Public));
+        Ok(PlatformSpec::new(
+            None,
+            visibility.context("give `--visibility private` or `--visibility public`")?,
+            [],
+        ))
+    }
+
+    fn over(self, mut spec: PlatformSpec, is_new: bool) -> Result<PlatformSpec> {
         if self.triggers_only {
             spec = PlatformSpec { actions: [].into(), ..PlatformSpec::new(None, spec.visibility, []) };
         }
@@ -125,37 +149,51 @@ impl Fields {
             users: self.approver_users.map_or(users, FromIterator::from_iter),
         };
         self.rules.apply(&mut spec.roles, &mut spec.users);
-        Some(spec)
+        if let Some(connector) = spec.connector.as_mut().filter(|_| self.visibility.is_some()) {
+            connector.private_only = false;
+        }
+        self.connector.apply(&mut spec, is_new).map(|()| spec)
     }
 }
 
 pub async fn run(verb: Verb, hub: &Connection, format: Format) -> Result<()> {
     let owner = &hub.owner;
-    let put = async |name: &Name, fields: Fields, old| {
-        let spec = fields.over(old).context("a new platform needs `--callback` and `--visibility`")?;
-        show(&owner.put_platform(name, &spec).await?, format)?;
-        if spec.visibility == Visibility::Public && !spec.agents.is_empty() {
+    let put = async |name: &Name, spec: PlatformSpec, is_new| {
+        let (saved, notes) = match spec.connector {
+            Some(_) => connector::save(owner, name, spec, is_new).await?,
+            None => (owner.put_platform(name, &spec).await?, Vec::new()),
+        };
+        show(&saved, format)?;
+        if saved.spec.visibility == Visibility::Public && !saved.spec.agents.is_empty() {
             remark(
                 "\nRuns from a public platform are read-only and sandboxed. For those, the daemon needs an API key \
                  for the agent's model, and never uses a subscription login. `agenthub doctor` checks this.",
             );
+        }
+        if !notes.is_empty() {
+            remark(format_args!("\n{}", notes.join("\n")));
+        } else if is_new {
+            remark(format_args!(
+                "\nGive the platform the URL {} and this secret, which is not shown again.",
+                hub.url()
+            ));
         }
         anyhow::Ok(())
     };
     match verb {
         Verb::Add { name, fields } => {
             ensure_new(&name, owner.platform(&name).await)?;
-            put(&name, fields, None).await?;
-            remark(format_args!(
-                "\nGive the platform the URL {} and this secret, which is not shown again.",
-                hub.url()
-            ));
-            Ok(())
+            let spec = fields.new_spec(&name)?;
+            put(&name, fields.over(spec, true)?, true).await
         }
         Verb::Set { name, fields } => {
             let old = owner.platform(&name).await.map_err(or_list::<Platform>)?;
-            put(&name, fields, Some(old.spec)).await
+            put(&name, fields.over(old.spec, false)?, false).await
         }
+        Verb::Test { name, wait } => {
+            connector::test(owner, &name, Duration::from_secs(wait.into()), format).await
+        }
+        Verb::Manifest { name, agent, socket } => connector::print_manifest(owner, &name, &agent, socket),
         Verb::List(paging) => {
             paging
                 .list(format, async |cursor, limit| owner.platforms(&NameQuery { cursor, limit }).await)
@@ -178,11 +216,19 @@ pub async fn run(verb: Verb, hub: &Connection, format: Format) -> Result<()> {
 impl Record for Platform {
     const NOUN: &str = "platform";
     const LIST_COMMAND: &str = "platform list";
-    const COLUMNS: &[&str] = &["name", "visibility", "agents", "actions", "callback"];
+    const COLUMNS: &[&str] = &["name", "visibility", "agents", "actions", "callback", "connector", "health"];
 
     fn fields(&self) -> Vec<(&'static str, String)> {
+        let connector = self.spec.connector.as_ref();
         vec![
             ("name", self.name.to_string()),
+            ("connector", joined(connector.map(|it| it.kind))),
+            ("health", joined(self.health.as_ref().map(connector::describe))),
+            ("url", joined(connector.and_then(|it| it.api_url.as_ref()))),
+            ("hook-url", joined(&self.hook_url)),
+            ("accounts", joined(connector.iter().flat_map(|it| it.accounts.keys()))),
+            ("channels", joined(connector.iter().flat_map(|it| &it.channels))),
+            ("only-users", joined(connector.iter().flat_map(|it| &it.users))),
             ("callback", joined(&self.spec.callback)),
             ("visibility", self.spec.visibility.to_string()),
             ("agents", joined(&self.spec.agents)),

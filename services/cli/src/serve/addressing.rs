@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use agenthub_control::UrlOf;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_web::{Addressed, Refusal};
@@ -21,6 +22,23 @@ pub(super) struct Addressing {
     /// The root's host with a dot before it, unless that is an IP address.
     subdomain_of: Option<String>,
     reported: InstanceUrls,
+}
+
+/// A self-hosted hub has no URL of its own, and goes by the one that its owner has just called.
+pub(super) fn url_of(config: &ServerConfig) -> UrlOf {
+    let (cluster, own_scheme) =
+        (Addressing::new(config).ok(), if config.tls_cert.is_some() { "https" } else { "http" });
+    Arc::new(move |name, headers| {
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let called = || {
+            format!(
+                "{}://{}",
+                header("x-forwarded-proto").unwrap_or(own_scheme),
+                header("host").unwrap_or("localhost")
+            )
+        };
+        cluster.as_ref().map_or_else(called, |it| it.url_of(name))
+    })
 }
 
 impl Addressing {

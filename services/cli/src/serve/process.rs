@@ -26,6 +26,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::Config;
+use super::addressing;
 use super::http::Listener;
 use super::routes::{self, Readiness};
 
@@ -103,7 +104,7 @@ impl Process {
             let stop = self.edges.stop.clone();
             match role {
                 Role::Ingress => {
-                    let ingress = Ingress::new(hubs, RateLimiter::new(redis.clone()));
+                    let ingress = Ingress::new(hubs, RateLimiter::new(redis.clone()), outbound.clone());
                     router = router.merge(forwarder.around(ingress.router()));
                     self.readiness.needs(move || ingress.is_linked());
                 }
@@ -127,6 +128,7 @@ impl Process {
                         self.readiness.store.clone().context("`control` needs the database")?,
                         hubs,
                         outbound.clone(),
+                        addressing::url_of(&config.server),
                         stop,
                     );
                     let running = control.clone().run();

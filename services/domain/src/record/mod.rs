@@ -2,9 +2,10 @@
 //!
 //! These types are stored and exported as JSON, and keys in the order of their fields, so their serde form is a format: give a new field a
 //! default, and rename or retype one only with a migration. Only [`Input`], [`Schedule`], [`Kept`],
-//! [`Pending`] and the callback of a [`Delivery`] hold text, and the store encrypts those.
+//! [`Pending`], [`Connection`] and the callback of a [`Delivery`] hold text, and the store encrypts those.
 
 mod approval;
+mod connection;
 mod delivery;
 mod kept;
 mod link;
@@ -15,6 +16,7 @@ mod session;
 mod thread;
 
 pub use self::approval::*;
+pub use self::connection::*;
 pub use self::delivery::*;
 pub use self::kept::*;
 pub use self::link::*;

@@ -70,6 +70,9 @@ pub struct Run {
     /// The comment that stands in for its answer, and when that was last edited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placeholder: Option<(DeliveryId, Millis)>,
+    /// Its request for one, which waits for its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<DeliveryId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub posts: Vec<Post>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -42,6 +42,9 @@ pub struct ThreadKey {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Thread {
+    /// Only some can read it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_private: bool,
     pub wakes: WakeBudget,
     /// Callbacks in the order they must arrive. Only the first is ever being sent.
     pub outbox: VecDeque<DeliveryId>,

@@ -11,7 +11,7 @@ use super::Pass;
 use crate::addressed::Addressed;
 use crate::catalog::Platform;
 use crate::command::Notification;
-use crate::record::{ReceiptKey, Seen, ThreadKey};
+use crate::record::{ReceiptKey, Seen, Thread, ThreadKey};
 
 /// An event that is being decided.
 pub(super) struct Incoming<'a> {
@@ -98,6 +98,11 @@ impl Pass<'_> {
         let Addressed { woken, commanded, first_excess } =
             if is_echo { Addressed::default() } else { Addressed::by(event, incoming.platform, &catalog) };
         self.check_room_to_wake(incoming, &woken)?;
+
+        if event.is_private && !(woken.is_empty() && commanded.is_empty()) {
+            self.rows.threads.get_or_put(&incoming.thread(), Thread::default).is_private = true;
+        }
+        self.note_repository(incoming.platform, event.channel.as_ref());
 
         self.take_echo(echo);
         if !is_echo {

@@ -99,7 +99,9 @@ impl Pass<'_> {
             }
             Action::Custom(custom) => {
                 self.check_custom(&run.place, custom)?;
-                (custom.name.as_str(), self.pass_on(&mut run, CallbackBody::Custom(custom.clone()))?)
+                let decision = self.pass_on(&mut run, CallbackBody::Custom(custom.clone()))?;
+                self.defer_if_pull_request(&mut run, custom, decision.delivery.as_ref());
+                (custom.name.as_str(), decision)
             }
             Action::Handoff { to, summary } => {
                 self.count_action(&mut run, summary.len())?;

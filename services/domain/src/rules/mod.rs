@@ -11,6 +11,7 @@ mod approvals;
 mod assignment;
 mod commands;
 mod connect;
+mod connectors;
 mod deeds;
 mod dispatch;
 mod finish;
@@ -49,6 +50,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use ulid::Ulid;
 
+pub use self::connectors::ConnectionReport;
 pub(crate) use self::schedules::MAX_PER_INSTANCE as MAX_SCHEDULES;
 pub(crate) use self::setup::{check_platform, check_settings};
 pub use self::transfer::{MOST_PULLS, NOT_EMPTY};
@@ -197,6 +199,7 @@ impl Pass<'_> {
             Command::Ask { token, key, question } => {
                 return self.ask(token, key, question).map(Answer::Question);
             }
+            Command::Connection(report) => return self.take_connection_report(report),
             Command::Pair { code } => return self.pair(code),
             Command::FetchRun { token } => return self.fetch_run(token).map(Answer::Assignment),
             Command::Owner { token, change } => return self.manage(token, change),

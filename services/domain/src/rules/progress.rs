@@ -43,6 +43,24 @@ impl Pass<'_> {
         }
     }
 
+    /// Once a commit, so a run that starts at once is never shown as queued.
+    pub(super) fn show_state(&mut self, id: &RunId) {
+        let run =
+            self.rows.runs.get(id).filter(|run| self.declaring(&run.place, ActionType::State).is_some());
+        let is_news = |run: &&Run| {
+            self.rows
+                .runs
+                .as_stored(id)
+                .is_none_or(|it| (it.state, &it.in_reply_to) != (run.state, &run.in_reply_to))
+        };
+        if let Some(run) = run.filter(is_news).cloned() {
+            self.post(
+                (&run).into(),
+                CallbackBody::State { state: run.state, in_reply_to: run.in_reply_to.clone() },
+            );
+        }
+    }
+
     pub(super) fn daemon_activity(&mut self, daemon: DaemonId, activity: &Activity) {
         let attempt = Attempt { run: activity.run.clone(), attempt: activity.attempt };
         if let Some(run) = self.held_run(daemon, &attempt).filter(|run| run.is_under_way()).cloned() {

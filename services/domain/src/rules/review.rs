@@ -77,6 +77,8 @@ impl Pass<'_> {
     /// Sets `due_at` on every run that this pass changed, now that dispatch has had its say.
     pub(super) fn set_timers(&mut self) {
         for id in std::mem::take(&mut self.agenda.changed_runs) {
+            self.release_pull_request(&id);
+            self.show_state(&id);
             let due_at = self.rows.runs.get(&id).and_then(|run| self.next_review(run));
             if let Some(run) = self.rows.runs.get_mut(&id) {
                 run.due_at = due_at;

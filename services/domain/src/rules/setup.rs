@@ -37,14 +37,17 @@ const RESERVED_NAMES: [&str; 4] = ["all", "here", "channel", "everyone"];
 
 impl Pass<'_> {
     pub(super) fn put_platform(&mut self, name: &Name, spec: &PlatformSpec) -> Result<Answer, Problem> {
-        check_platform(spec)?;
         let mut spec = PlatformSpec { roles: fold_roles(&spec.roles)?, ..spec.clone() };
+        let before = self.catalog.platforms().get(name).cloned();
+        let old_connector = before.as_ref().and_then(|it| it.spec.connector.as_ref());
+        spec.connector.iter_mut().for_each(|it| it.keep_secrets(old_connector));
+        check_platform(&spec)?;
         spec.approvers.roles = spec.approvers.roles.iter().map(|role| fold(role)).collect();
         let named = spec
             .agents
             .iter()
             .filter_map(|agent| if let NamePattern::One(name) = agent { Some(name) } else { None });
-        if !self.catalog.platforms().contains_key(name) {
+        if before.is_none() {
             check_limit(
                 "platforms",
                 self.standing.plan.platforms,
@@ -53,17 +56,25 @@ impl Pass<'_> {
         }
         self.create_agents(named)?;
 
-        if let Some(before) = self.catalog.platforms().get(name) {
-            let platform = Platform::new(before.id, name.clone(), spec, before.secrets.clone());
-            if (&platform.spec.callback, platform.spec.pull) != (&before.spec.callback, before.spec.pull) {
+        if let Some(before) = &before {
+            let mut platform = Platform::new(before.id, name.clone(), spec, before.secrets.clone());
+            let (new, old) = (&platform.spec, &before.spec);
+            if (&new.callback, new.pull, &new.connector) != (&old.callback, old.pull, &old.connector) {
                 self.nudge(Nudge::Deliveries(platform.id));
+            }
+            if new.connector != old.connector {
+                self.restart_connection(&mut platform, old_connector);
             }
             return Ok(self.save_platform("updated", platform, None));
         }
         let secret = self.new_secret();
         let id = PlatformId(self.ledger_seq + 1);
-        let platform = Platform::new(id, name.clone(), spec, Rotating::new(secret.clone()));
-        Ok(Answer::Created(Box::new(self.save_platform("created", platform, Some(secret)))))
+        let mut platform = Platform::new(id, name.clone(), spec, Rotating::new(secret.clone()));
+        let is_native = platform.spec.connector.is_none();
+        if !is_native {
+            self.restart_connection(&mut platform, None);
+        }
+        Ok(Answer::Created(Box::new(self.save_platform("created", platform, is_native.then_some(secret)))))
     }
 
     pub(super) fn rotate_platform(&mut self, name: &Name, rotation: &Rotation) -> Result<Answer, Problem> {
@@ -84,6 +95,7 @@ impl Pass<'_> {
         self.catalog.rules().check_unused(Reference::Platform(name))?;
         self.nudge(Nudge::Deliveries(platform.id));
         self.nudge(Nudge::DeadLetters(platform.id));
+        self.rows.connections.delete(platform.id);
         self.delete_schedules("platform_deleted", |of, _| of == platform.id);
         Ok(self.delete_entry(&Entry::Platform(platform)))
     }
@@ -275,7 +287,7 @@ impl Pass<'_> {
         Ok(Answer::OwnerToken(OwnerToken { token }))
     }
 
-    fn new_secret(&mut self) -> Secret {
+    pub(super) fn new_secret(&mut self) -> Secret {
         Secret::from_bytes(&self.rng.random::<[u8; 32]>())
     }
 
@@ -344,6 +356,7 @@ pub(crate) fn check_platform(spec: &PlatformSpec) -> Result<(), Problem> {
     if spec.visibility == Visibility::Public && spec.agents.contains(&NamePattern::All) {
         return Err(Problem::invalid("agents", "a public platform must name its agents"));
     }
+    spec.connector.iter().try_for_each(|it| it.validate(spec))?;
     match &spec.callback {
         Some(url) if !matches!(url.scheme(), "http" | "https") => {
             return Err(Problem::invalid("callback", "must be an http or https URL"));
@@ -351,10 +364,13 @@ pub(crate) fn check_platform(spec: &PlatformSpec) -> Result<(), Problem> {
         Some(url) if url.as_str().len() > limits::CALLBACK_URL => {
             return Err(Problem::too_large("callback", limits::CALLBACK_URL));
         }
-        None if !spec.pull && (!spec.actions.is_empty() || !spec.custom_actions.is_empty()) => {
+        None if !spec.pull
+            && spec.connector.is_none()
+            && (!spec.actions.is_empty() || !spec.custom_actions.is_empty()) =>
+        {
             return Err(Problem::invalid(
                 "callback",
-                "is required, unless `actions` is empty or `pull` is set",
+                "is required, unless `actions` is empty, or `pull` or `connector` is set",
             ));
         }
         _ => {}

@@ -41,8 +41,9 @@ impl Pass<'_> {
             let thread = self.rows.threads.get(&at.place.thread_key());
             thread.is_some_and(|thread| thread.own_sessions.contains(&(agent.id, access)))
         };
+        let is_private = || self.rows.threads.get(&at.place.thread_key()).is_some_and(|it| it.is_private);
         let (kind, key) = match (agent.scope_on(&at.place.platform_name), at.channel) {
-            (Scope::User, _) if !is_set_apart() => (Scope::User, at.user),
+            (Scope::User, _) if !is_set_apart() && !is_private() => (Scope::User, at.user),
             (Scope::Channel, Some(channel)) if !is_set_apart() => (Scope::Channel, channel),
             _ => (Scope::Thread, &at.place.thread),
         };
@@ -113,6 +114,7 @@ impl Pass<'_> {
             history_refreshed: false,
             progress: None,
             placeholder: None,
+            pull_request: None,
             posts: Vec::new(),
             links: Vec::new(),
             handed_to: Vec::new(),

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::name::Name;
-use agenthub_protocol::owner::RunState;
+use agenthub_protocol::owner::{PlatformSpec, RunState};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::tenancy::Plan;
 use agenthub_protocol::transfer::Contents;
 use agenthub_protocol::{json, limits};
 
-use crate::catalog::{Catalog, DaemonId, Entry};
+use crate::catalog::{Catalog, DaemonId, Entry, PlatformId};
 use crate::record::{
-    Delivery, Input, InputKey, Kept, Link, Pending, Receipt, ReceiptKey, Run, Schedule, Session, SessionKey,
-    Thread, ThreadKey,
+    Connection, Delivery, Input, InputKey, Kept, Link, Pending, Receipt, ReceiptKey, Run, Schedule, Session,
+    SessionKey, Thread, ThreadKey,
 };
 use crate::routing::RuleBook;
 use crate::rows::{Rows, Table};
@@ -65,6 +65,12 @@ fn undeclared(bytes: usize) -> Weight {
 impl Portable<ThreadKey> for Thread {}
 impl Portable<ReceiptKey> for Receipt {}
 impl Portable<SessionKey> for Session {}
+
+impl Portable<PlatformId> for Connection {
+    fn adopt(&mut self, _: &PlatformId, _: Millis) -> bool {
+        json::encode(self).len() <= limits::BODY
+    }
+}
 
 impl Portable<RunId> for Run {
     fn adopt(&mut self, id: &RunId, now: Millis) -> bool {
@@ -196,6 +202,7 @@ pub fn weigh(rows: &Rows) -> Weight {
 /// As far as the catalog and the counters tell.
 pub fn contents_of(catalog: &Catalog, waiting_runs: i64, stored_bytes: i64) -> Contents {
     let called = catalog.platforms().values().filter(|platform| !platform.spec.pull);
+    let url_of = |it: &PlatformSpec| it.callback.clone().or_else(|| it.connector.as_ref()?.api_url.clone());
     Contents {
         format: agenthub_protocol::transfer::FORMAT,
         platforms: catalog.platforms().len() as i64,
@@ -203,8 +210,7 @@ pub fn contents_of(catalog: &Catalog, waiting_runs: i64, stored_bytes: i64) -> C
         agents: catalog.agents().len() as i64,
         waiting_runs,
         stored_bytes,
-
-        callbacks: called.filter_map(|it| Some((it.name.clone(), it.spec.callback.clone()?))).collect(),
+        callbacks: called.filter_map(|it| Some((it.name.clone(), url_of(&it.spec)?))).collect(),
         ..Contents::default()
     }
 }

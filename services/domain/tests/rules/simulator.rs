@@ -3,7 +3,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agenthub_domain::catalog::{Catalog, Daemon, DaemonId, Entry};
+use agenthub_domain::catalog::{Catalog, Daemon, DaemonId, Entry, PlatformId};
 use agenthub_domain::command::{Answer, Change, Command, DaemonReport, Notification, Timer};
 use agenthub_domain::credential::{Rotating, TokenHash};
 use agenthub_domain::effect::{Effect, Push};
@@ -41,11 +41,12 @@ pub struct Database {
     pub schedules: HashMap<Name, Schedule>,
     pub kept_events: HashMap<EventId, Kept>,
     pub approvals: HashMap<Name, Pending>,
+    pub connections: HashMap<PlatformId, Connection>,
 }
 
 macro_rules! each_table {
     ($function:ident, $database:expr, $rows:expr) => {
-        each_table!($function, $database, $rows, threads receipts sessions runs inputs links deliveries callbacks schedules kept_events approvals)
+        each_table!($function, $database, $rows, threads receipts sessions runs inputs links deliveries callbacks schedules kept_events approvals connections)
     };
     ($function:ident, $database:expr, $rows:expr, $($table:ident)*) => {
         $($function(&mut $database.$table, &mut $rows.$table);)*

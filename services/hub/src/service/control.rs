@@ -7,6 +7,7 @@ use agenthub_domain::routing::RuleBook;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::json::parse;
 use agenthub_protocol::limits::{BODY, OWNER_BODY, RULES_BODY};
+use agenthub_protocol::owner::PlatformSpec;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::rule::Rules;
 use agenthub_protocol::transfer::Spooled;
@@ -58,7 +59,7 @@ impl Service {
             Operation::Pair => {
                 return self.call(instance, Command::Pair { code: TokenHash::of_code(&token) }).await;
             }
-            Operation::PutPlatform => Change::PutPlatform(new_name()?, parse(body)?),
+            Operation::PutPlatform => Change::PutPlatform(new_name()?, PlatformSpec::parse(body)?),
             Operation::RotatePlatform => Change::RotatePlatform(existing("platform", target)?, parse(body)?),
             Operation::DeletePlatform => Change::DeletePlatform(existing("platform", target)?),
             Operation::PutDaemon => Change::PutDaemon(new_name()?, parse(body)?),

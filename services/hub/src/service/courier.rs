@@ -6,8 +6,10 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::retry::Failure;
 use agenthub_protocol::json;
 use agenthub_rpc::courier_server::Courier;
-use agenthub_rpc::{Lease, PROVIDER, Parcel, SEND_TIMEOUT_MS, SENDS_PER_PLATFORM, SendReport};
-use tonic::{Request, Streaming};
+use agenthub_rpc::{
+    self as rpc, Lease, PROVIDER, Parcel, SEND_TIMEOUT_MS, SENDS_PER_PLATFORM, SendReport, refusal,
+};
+use tonic::{Request, Response, Streaming};
 
 use super::{Outgoing, Reply, Service, metadata};
 use crate::peers::{LinkId, courier_lost};
@@ -15,6 +17,22 @@ use crate::peers::{LinkId, courier_lost};
 #[tonic::async_trait]
 impl Courier for Service {
     type LinkStream = Outgoing<Parcel>;
+
+    async fn find_connector(&self, request: Request<rpc::FindConnectorRequest>) -> Reply<rpc::Connector> {
+        self.connector(request.into_inner()).await.map(Response::new).map_err(refusal)
+    }
+
+    async fn hold(&self, request: Request<rpc::HoldRequest>) -> Reply<rpc::Holds> {
+        self.holds(request.into_inner()).await.map(Response::new).map_err(refusal)
+    }
+
+    async fn submit(&self, request: Request<rpc::Submission>) -> Reply<rpc::Nothing> {
+        self.submit_all(request.into_inner()).await.map(|()| Response::new(rpc::Nothing {})).map_err(refusal)
+    }
+
+    async fn report(&self, request: Request<rpc::ConnectionReport>) -> Reply<rpc::Cursors> {
+        self.take_report(request.into_inner()).await.map(Response::new).map_err(refusal)
+    }
 
     async fn link(&self, request: Request<Streaming<SendReport>>) -> Reply<Self::LinkStream> {
         let timeout = Duration::from_millis(metadata(&request, SEND_TIMEOUT_MS)?);
@@ -30,12 +48,12 @@ impl Courier for Service {
                     is_ours: false,
                 });
                 match lease {
-                    Some(lease) => service.report(link, lease, failure.map_or(Ok(()), Err), &json).await,
+                    Some(lease) => service.sent(link, lease, failure.map_or(Ok(()), Err), &json).await,
                     None => service.peers.courier_is_leaving(link),
                 }
             }
             for lease in service.peers.unlink_courier(link) {
-                service.report(link, lease, Err(courier_lost()), b"").await;
+                service.sent(link, lease, Err(courier_lost()), b"").await;
             }
         });
         Ok(self.outgoing(parcels))
@@ -43,7 +61,7 @@ impl Courier for Service {
 }
 
 impl Service {
-    async fn report(&self, link: LinkId, lease: Lease, result: Result<(), Failure>, answer: &[u8]) {
+    async fn sent(&self, link: LinkId, lease: Lease, result: Result<(), Failure>, answer: &[u8]) {
         self.peers.reported(link, &lease, &result);
         if lease.instance != PROVIDER
             && let Ok(delivery) = lease.delivery.parse()

@@ -61,6 +61,10 @@ impl Ingress for Service {
         Ok(Response::new(FindSecretResponse { instance: instance.0, secret, events_per_second }))
     }
 
+    async fn find_connector(&self, request: Request<rpc::FindConnectorRequest>) -> Reply<rpc::Connector> {
+        self.connector(request.into_inner()).await.map(Response::new).map_err(refusal)
+    }
+
     async fn link(&self, request: Request<Streaming<Call>>) -> Reply<Self::LinkStream> {
         let (replies, outgoing) = mpsc::channel(CALLS_PER_LINK);
         let (service, mut calls) = (self.clone(), request.into_inner());

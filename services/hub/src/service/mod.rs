@@ -1,5 +1,6 @@
 //! The gRPC services, one for each role that calls the hub.
 
+mod connectors;
 mod control;
 mod courier;
 mod gateway;

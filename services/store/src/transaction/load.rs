@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use agenthub_domain::catalog::PlatformId;
 use agenthub_domain::record::{
-    Delivery, Input, Kept, Link, Listed, Pending, Receipt, Run, Schedule, Session, Thread, ThreadKey,
+    Connection, Delivery, Input, Kept, Link, Listed, Pending, Receipt, Run, Schedule, Session, Thread,
+    ThreadKey,
 };
 use agenthub_domain::rows::{Front, Rows, Table};
 use agenthub_domain::time::Millis;
@@ -86,6 +87,7 @@ impl Transaction {
             by_key::<Schedule>(locked),
             by_key::<Kept>(locked),
             by_key::<Pending>(locked),
+            by_key::<Connection>(locked),
         ];
 
         self.load(plain).await?;

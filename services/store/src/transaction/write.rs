@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use agenthub_domain::record::{
-    Delivery, Input, InstanceId, Kept, Link, Pending, Receipt, Run, Schedule, Session, Thread,
+    self, Delivery, Input, InstanceId, Kept, Link, Pending, Receipt, Run, Schedule, Session, Thread,
 };
 use agenthub_domain::rules::{Nudge, Outcome};
 use agenthub_domain::time::Millis;
@@ -38,7 +38,9 @@ impl Transaction {
             changes::<Schedule>(locked),
             changes::<Kept>(locked),
             changes::<Pending>(locked),
+            changes::<record::Connection>(locked),
             changes::<Spooled>(locked),
+            holds(locked),
             // Before the ledgers, whose update of the instance's row carries the new catalog's version.
             catalogs(locked),
             ledgers(locked, now),
@@ -190,6 +192,13 @@ fn catalogs(locked: &mut [Locked]) -> [Option<Batch>; 2] {
         Batch::unless_empty(|| delete_from("catalog", &["entry"]), deletes),
         Batch::unless_empty(|| PUT_ENTRIES, puts),
     ]
+}
+
+fn holds(locked: &[Locked]) -> [Option<Batch>; 2] {
+    let changes = locked.iter().filter_map(|it| Some((it.id, &it.outcome.as_ref()?.catalog_changes)));
+    crate::holds::follow(
+        changes.flat_map(|(id, changes)| changes.iter().map(move |(key, entry)| (id, key, entry))),
+    )
 }
 
 /// Appends the decisions, and updates each instance's own row.

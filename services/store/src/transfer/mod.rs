@@ -68,7 +68,7 @@ const fn copied<R: Stored<Key: DeserializeOwned> + Portable<R::Key>>() -> Copied
 
 /// The catalog is first, so that an instance that is too much for the target's plan is refused at once.
 /// Those with timers follow, so that erasing in this order stops the timers early.
-pub(crate) const TABLES: [Copied; 12] = [
+pub(crate) const TABLES: [Copied; 13] = [
     Copied {
         name: CATALOG,
         key: &["entry"],
@@ -87,6 +87,7 @@ pub(crate) const TABLES: [Copied; 12] = [
     copied::<Session>(),
     copied::<Thread>(),
     copied::<Receipt>(),
+    copied::<agenthub_domain::record::Connection>(),
 ];
 
 /// A key of one column is its value, and of several an array, which is also how serde reads the key's type.

@@ -76,7 +76,13 @@ impl Tenant {
 /// Says whether the instance is now as it was when new, apart from its owner's token and its settings.
 async fn clear_some(transaction: &mut Connection, id: InstanceId) -> Result<bool> {
     let tables = TABLES.iter().filter(|it| it.name != CATALOG).map(|it| (it.name, it.key));
-    if delete_rows(transaction, id, &Vec::from_iter(tables.chain([(LEDGER, &["seq"][..])])), BATCH).await?
+    if delete_rows(
+        transaction,
+        id,
+        &Vec::from_iter(tables.chain([crate::holds::TABLE, (LEDGER, &["seq"][..])])),
+        BATCH,
+    )
+    .await?
         == BATCH
     {
         return Ok(false);

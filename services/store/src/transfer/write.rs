@@ -227,7 +227,9 @@ impl Tenant {
         });
         transaction.write(now).await?;
         if let Some(end) = page.end {
-            let rows = count_rows(&mut transaction.connection, self.id).await?;
+            let mut rows = count_rows(&mut transaction.connection, self.id).await?;
+            // An earlier version had fewer tables.
+            rows.retain(|table, count| *count > 0 || end.rows.contains_key(table));
             if (&rows, &head) != (&end.rows, &end.ledger) {
                 let why = format!(
                     "what has arrived is not what was sent: the ledger ends at {head} for {}, with the rows {rows:?} for {:?}",

@@ -1,0 +1,231 @@
+//! Linear's agent sessions. Each agent is an OAuth app, and a thread is a session.
+
+use std::time::Duration;
+
+use agenthub_protocol::action::ActivityKind;
+use agenthub_protocol::callback::{Callback, CallbackAnswer, CallbackBody};
+use agenthub_protocol::connector::Checkup;
+use agenthub_protocol::event::{AnyEvent, Author, Comment, Event};
+use async_trait::async_trait;
+use reqwest::Method;
+use ring::digest::{SHA256, digest};
+use serde_json::{Value, json};
+
+use crate::error::unless_refused;
+use crate::hook::{Hook, Received, Verified, has_hmac, is_within};
+use crate::http::{self, is_code, millis, posted, some_text, text};
+use crate::incoming::{author, comment_text, fitted, key};
+use crate::platform::{At, Identity, Platform};
+use crate::site::{Bot, ROLES_LAST, Site};
+use crate::text::{split, without_broadcasts};
+use crate::{Error, Result};
+
+const SCOPES: &str = "read,write,app:mentionable,app:assignable";
+/// Far less than a token's life. One that ends sooner is replaced when it is refused.
+const TOKEN_LASTS: Duration = Duration::from_hours(12);
+const MOST_BYTES: usize = 240_000;
+/// A retry can come 6 hours late, and may keep its time. A repeat is known by its id.
+const SIGNED_WITHIN_SECS: u64 = 8 * 3600;
+const DELEGATED: &str = "This issue was delegated to you. Work on it.";
+
+pub(crate) struct Linear;
+
+/// With an `id`, the account's token is the app's client secret. Without, it is an access token.
+async fn access_token(site: &Site, bot: &Bot) -> Result<String> {
+    if bot.account.id.is_none() {
+        return Ok(bot.token().to_owned());
+    }
+    let grant = async {
+        let form = [
+            ("grant_type", "client_credentials"),
+            ("scope", SCOPES),
+            ("client_id", bot.id()),
+            ("client_secret", bot.token()),
+        ];
+        match http::json(site.request(Method::POST, &["oauth", "token"])?.form(&form)).await {
+            Err(Error::Refused(why)) => Err(Error::Unauthorized(why)),
+            answer => Ok(text(&answer?["access_token"])),
+        }
+    };
+    site.remember(format!("token {}", bot.agent), TOKEN_LASTS, grant).await
+}
+
+async fn query(site: &Site, bot: &Bot, query: &str, variables: Value) -> Result<Value> {
+    let once = async || {
+        let request = site.request(Method::POST, &["graphql"])?.bearer_auth(access_token(site, bot).await?);
+        let answer = http::send(request.json(&json!({"query": query, "variables": variables}))).await?;
+        let body = answer.json().unwrap_or_default();
+        let code =
+            Some(text(&body["errors"][0]["extensions"]["code"])).filter(|it| is_code(it)).unwrap_or_default();
+        match &*code {
+            "RATELIMITED" | "INTERNAL_SERVER_ERROR" => {
+                Err(Error::Failed { reason: code, retry_after_secs: answer.failure().retry_after_secs() })
+            }
+            "AUTHENTICATION_ERROR" => Err(Error::Unauthorized(code)),
+            _ if !answer.status.is_success() => Err(answer.failure()),
+            _ if body["errors"].is_array() => {
+                Err(Error::refused(format_args!("the query was refused: {code}")))
+            }
+            _ => Ok(body["data"].clone()),
+        }
+    };
+    // At once, since a session's first activity is due in 10 seconds.
+    match site.forget_if_unauthorized(once().await) {
+        Err(Error::Unauthorized(_)) if bot.account.id.is_some() => once().await,
+        result => result,
+    }
+}
+
+/// With the address by which the list of users can name them.
+async fn author_of(site: &Site, bot: &Bot, id: Option<String>) -> Result<(Author, String)> {
+    // An automation started it.
+    let Some(id) = id else { return Ok((author("linear", "Linear", None, true)?, String::new())) };
+    let look_up = async {
+        let about = "query($id: String!) { user(id: $id) { name email admin guest app } }";
+        let found = unless_refused(query(site, bot, about, json!({"id": id})).await)?.unwrap_or_default();
+        let user = &found["user"];
+        let ranks = [
+            (user["guest"] == true, "guest"),
+            (user["admin"] == true, "admin"),
+            (user.is_object(), "member"),
+        ];
+        let role = ranks.into_iter().find(|(has, _)| *has).map(|(_, role)| role);
+        Ok((author(&id, &text(&user["name"]), role, user["app"] == true)?, text(&user["email"])))
+    };
+    site.remember(format!("user {id}"), ROLES_LAST, look_up).await
+}
+
+/// The activity's content, and whether the next one replaces it.
+fn contents(body: &CallbackBody) -> Vec<(Value, bool)> {
+    let of = |kind: &str, text: &str| json!({"type": kind, "body": text});
+    match body {
+        CallbackBody::Activity { kind: ActivityKind::Action, text } => {
+            vec![(
+                json!({"type": "action", "action": "Running", "parameter": without_broadcasts(text)}),
+                false,
+            )]
+        }
+        CallbackBody::Activity { kind, text } => {
+            vec![(of(&kind.to_string(), &without_broadcasts(text)), false)]
+        }
+        CallbackBody::Reply(reply) => {
+            let kind = match reply.notice.as_deref() {
+                Some("placeholder" | "offline" | "parked" | "handoff" | "schedule") => "thought",
+                Some("approval" | "question") => "elicitation",
+                Some("failed" | "expired" | "wake_budget" | "hop_limit") => "error",
+                _ => "response",
+            };
+            let is_passing = reply.notice.as_deref() == Some("placeholder");
+            split(&without_broadcasts(&reply.text), MOST_BYTES)
+                .iter()
+                .map(|part| (of(kind, part), is_passing))
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The same on every try, so Linear takes it once.
+fn activity_id(marker: &str) -> String {
+    let mut bytes = [0; 16];
+    bytes.copy_from_slice(&digest(&SHA256, marker.as_bytes()).as_ref()[..16]);
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+}
+
+#[async_trait]
+impl Platform for Linear {
+    async fn identify(&self, site: &Site, bot: &Bot) -> Result<Identity> {
+        let me = &query(site, bot, "query { viewer { id displayName organization { id } } }", json!({}))
+            .await?["viewer"];
+        Ok(Identity {
+            id: text(&me["id"]),
+            name: text(&me["displayName"]),
+            team: text(&me["organization"]["id"]),
+        })
+    }
+
+    async fn check(&self, _: &Site, hook_url: &str, _: bool, checkup: &mut Checkup) -> Result<()> {
+        checkup
+            .notes
+            .push(format!("In each app, set the webhook URL to {hook_url}, with agent session events."));
+        Ok(())
+    }
+
+    fn is_signed(&self, hook: &Hook<'_>, secret: &str) -> bool {
+        has_hmac(hook.header("linear-signature"), "", secret, hook.body)
+            && hook
+                .json()
+                .is_ok_and(|it| is_within(SIGNED_WITHIN_SECS, millis(&it["webhookTimestamp"]) / 1000))
+    }
+
+    async fn receive(&self, site: &Site, Verified { hook, bot, .. }: Verified<'_>) -> Result<Received> {
+        let payload = hook.json()?;
+        let (session, activity, issue) =
+            (&payload["agentSession"], &payload["agentActivity"], &payload["agentSession"]["issue"]);
+        // Another workspace may have installed the app.
+        let is_wanted = payload["type"] == "AgentSessionEvent"
+            && payload["organizationId"] == site.identity(bot).await?.team;
+        if !is_wanted || !site.listens_to(&[&text(&issue["teamId"]), &text(&issue["team"]["key"])]) {
+            return Ok(Received::default());
+        }
+        let (id, by, body) = match payload["action"].as_str() {
+            Some("created") => {
+                let by = some_text(&session["creator"]["id"]).or_else(|| some_text(&session["creatorId"]));
+                // A delegation's comment is Linear's own, and has no author.
+                let own = some_text(&session["comment"]["body"])
+                    .filter(|_| some_text(&session["comment"]["userId"]) == by);
+                (&session["id"], by, own.unwrap_or_else(|| DELEGATED.to_owned()))
+            }
+            Some("prompted") if activity["signal"] == "stop" => {
+                (&activity["id"], some_text(&activity["userId"]), "/stop".to_owned())
+            }
+            Some("prompted") => {
+                (&activity["id"], some_text(&activity["userId"]), text(&activity["content"]["body"]))
+            }
+            _ => return Ok(Received::default()),
+        };
+        let (by, email) = author_of(site, bot, by).await?;
+        let linear = author("linear", "Linear", None, true)?;
+        let material = some_text(&payload["promptContext"]).or_else(|| some_text(&issue["description"]));
+        let event =
+            Event {
+                direct: Some(bot.agent.to_string()),
+                private: true,
+                channel: some_text(&issue["id"]).map(key).transpose()?,
+                title: some_text(&issue["title"])
+                    .map(|title| fitted(&format!("{} {title}", text(&issue["identifier"])), 1000)),
+                url: some_text(&issue["url"]),
+                context: Vec::from_iter(material.filter(|_| payload["action"] == "created").map(|it| {
+                    Comment { id: None, author: linear, text: comment_text(&it), attachments: Vec::new() }
+                })),
+                ..site.comment(&text(&session["id"]), &text(id), by, &email, &body).await?
+            };
+        Ok(Received::of([AnyEvent::InThread(event)]))
+    }
+
+    async fn deliver(
+        &self,
+        At { site, bot, thread, .. }: At<'_>,
+        callback: &Callback,
+        is_retry: bool,
+    ) -> Result<CallbackAnswer> {
+        let mut first = None;
+        for (number, (content, ephemeral)) in contents(&callback.body).into_iter().enumerate() {
+            let id = activity_id(&format!("{}-{number}", callback.id));
+            let find = "query($id: String!) { agentActivity(id: $id) { id } }";
+            let earlier = if is_retry {
+                unless_refused(query(site, bot, find, json!({"id": id})).await)?
+            } else {
+                None
+            };
+            if !earlier.is_some_and(|it| it["agentActivity"].is_object()) {
+                let create = "mutation($input: AgentActivityCreateInput!) { agentActivityCreate(input: $input) { success } }";
+                let input =
+                    json!({"id": id, "agentSessionId": thread, "content": content, "ephemeral": ephemeral});
+                query(site, bot, create, json!({"input": input})).await?;
+            }
+            first.get_or_insert(id);
+        }
+        Ok(posted(&json!(first), None))
+    }
+}
