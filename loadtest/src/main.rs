@@ -48,6 +48,8 @@ enum Command {
     Triggers(bench::triggers::Options),
     /// Measures moving a large instance to another hub and back, under traffic
     Migration(bench::migration::Options),
+    /// Measures how fast each connector takes mentions in, and what an idle socket costs
+    Connectors(bench::connectors::Options),
 }
 
 // One thread, so that the generator takes as little from the hub as it can.
@@ -76,6 +78,7 @@ async fn run(arguments: Arguments, parties: &Parties) -> Result<bool> {
         Some(Command::Progress(options)) => print(&bench::progress::run(&options, parties).await?, json)?,
         Some(Command::Triggers(options)) => print(&bench::triggers::run(&options, parties).await?, json)?,
         Some(Command::Migration(options)) => print(&bench::migration::run(&options, parties).await?, json)?,
+        Some(Command::Connectors(options)) => print(&bench::connectors::run(&options, parties).await?, json)?,
         Some(Command::Faults(options)) => {
             let report = faults::run(&options, parties).await?;
             return print(&report, json).map(|()| report.violations.is_empty());

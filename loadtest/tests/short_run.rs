@@ -120,3 +120,15 @@ fn a_migration_is_measured_both_ways() {
         }
     }
 }
+
+#[test]
+fn every_connector_is_measured() {
+    let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
+        .args("connectors --json --mentions 20 --rounds 1 --sockets 5".split(' '))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let rates = report["per_second"].as_object().unwrap();
+    assert!(rates.len() == 9 && rates.values().all(|rate| rate.as_f64() > Some(0.0)), "{report}");
+}

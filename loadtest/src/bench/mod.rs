@@ -1,5 +1,6 @@
 //! The benchmark: what whole cycles cost, and what tenancy costs a cluster.
 
+pub mod connectors;
 mod daemon;
 mod history;
 pub mod migration;

@@ -86,22 +86,43 @@ impl Sender {
         *request.headers_mut() = headers;
         request.headers_mut().insert(HOST, target.host.clone());
 
+        let (status, body) = self.exchange(request).await?;
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            return Ok(None);
+        }
+        ensure!(
+            status == StatusCode::ACCEPTED,
+            "the hub answered {}: {}",
+            status,
+            String::from_utf8_lossy(&body)
+        );
+        Ok(Some(serde_json::from_slice(&body)?))
+    }
+
+    /// Sends a webhook for a connector of the first target's instance.
+    pub async fn post_hook(
+        &self,
+        platform: &str,
+        headers: Vec<(&'static str, String)>,
+        body: String,
+    ) -> Result<()> {
+        let (_permit, target) = (self.permits.acquire().await?, &self.targets[0]);
+        let request =
+            Request::post(target.path.path().replace("/v1/events", &format!("/v1/hooks/{platform}")))
+                .header(HOST, &target.host);
+        let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        let (status, body) = self.exchange(request.body(Full::new(body.into()))?).await?;
+        ensure!(status == StatusCode::OK, "the hub answered {status}: {}", String::from_utf8_lossy(&body));
+        Ok(())
+    }
+
+    async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<(StatusCode, Bytes)> {
         let mut connection = self.connection().await?;
         connection.ready().await?;
         let (head, body) = connection.send_request(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         self.idle.lock().await.push((Instant::now(), connection));
-
-        if head.status == StatusCode::TOO_MANY_REQUESTS {
-            return Ok(None);
-        }
-        ensure!(
-            head.status == StatusCode::ACCEPTED,
-            "the hub answered {}: {}",
-            head.status,
-            String::from_utf8_lossy(&body)
-        );
-        Ok(Some(serde_json::from_slice(&body)?))
+        Ok((head.status, body))
     }
 
     async fn connection(&self) -> Result<Connection> {

@@ -9,9 +9,12 @@ use crate::harness::{
 };
 
 const DOCUMENT: &str = include_str!("../../../proto/public/openapi.json");
+/// The connectors' own tests call it with wrong signatures.
+const HOOKS: &str = "/v1/hooks/{name}";
 const OPEN_TO_ALL: [&str; 2] = ["/v1", "/v1/transfer/identity"];
-/// These work only in the middle of a move. The tests of moves make the calls that succeed.
-const OF_A_MOVE: [&str; 3] = ["/v1/transfer/read", "/v1/transfer/write", "/v1/transfer/spool"];
+/// These work only in the middle of a move, or with a connector, whose tests make the calls that succeed.
+const REFUSED_HERE: [&str; 4] =
+    ["/v1/platforms/{name}/check", "/v1/transfer/read", "/v1/transfer/write", "/v1/transfer/spool"];
 
 fn schedule(platform: &str) -> Value {
     json!({"platform": platform, "thread": format!("{platform}:leap"), "agent": "claude", "cron": "0 0 29 2 *", "text": "Hi."})
@@ -139,7 +142,7 @@ impl Call {
             ("put", "/v1/platforms/{name}") => {
                 json!({"callback": "https://callback.invalid/", "visibility": "public", "agents": ["claude"]})
             }
-            ("post", "/v1/platforms/{name}/pull") => json!({}),
+            ("post", "/v1/platforms/{name}/pull" | "/v1/platforms/{name}/check") => json!({}),
             ("post", "/v1/deliveries/{id}/report") => json!({"attempt": 1, "status": 204}),
             ("put", "/v1/rules") => json!({"rules": []}),
             ("post", "/v1/ledger/replay" | "/v1/ledger/replay/{event}") => json!({}),
@@ -186,7 +189,7 @@ async fn no_operation_shows_or_changes_anything_of_another_instance() {
     let document: Value = serde_json::from_str(DOCUMENT).unwrap();
     let mut operations = Vec::new();
     for (template, methods) in document["paths"].as_object().unwrap() {
-        if !OPEN_TO_ALL.contains(&template.as_str()) {
+        if !OPEN_TO_ALL.contains(&template.as_str()) && template != HOOKS {
             operations
                 .extend(methods.as_object().unwrap().iter().map(|(method, about)| (method, template, about)));
         }
@@ -246,6 +249,9 @@ async fn no_operation_shows_or_changes_anything_of_another_instance() {
         } else {
             call.send(victim.stage.hub.anonymous(), victim.credentials()).await
         };
-        assert!(rightful.status < 300 || OF_A_MOVE.contains(&template.as_str()), "{operation}: {rightful:?}");
+        assert!(
+            rightful.status < 300 || REFUSED_HERE.contains(&template.as_str()),
+            "{operation}: {rightful:?}"
+        );
     }
 }
