@@ -7,13 +7,13 @@ use regex::{Captures, Regex};
 use reqwest::Method;
 use serde_json::Value;
 
-use super::{WHISPERS, call, json};
+use super::{WHISPERS, call, get};
 use crate::Result;
 use crate::error::unless_refused;
 use crate::http::{list, millis, some_text, text};
 use crate::incoming::{Remote, amendment, attach_files, author, fitted, key, may_mention, share_of_room};
 use crate::listen::{Cursors, Listener, resume_at};
-use crate::site::Site;
+use crate::site::{FACTS_LAST, Site};
 use crate::text::pattern;
 
 pub(super) const REGULAR: u8 = 1;
@@ -40,19 +40,38 @@ pub(super) fn permalink(site: &Site, post: &Value) -> Option<String> {
 
 /// With its quotes and code in tags that the hub knows.
 fn markdown(post: &Value) -> String {
-    let tag = |it: &Captures| {
-        format!("<{}{}>", &it[1], if it[2].eq_ignore_ascii_case("quote") { "blockquote" } else { "pre" })
+    let raw = text(&post["raw"]);
+    let lowered = raw.to_ascii_lowercase();
+    // Without an end it is no tag, as in `errors[code]`.
+    let (has_quote, has_code) = (lowered.contains("[/quote]"), lowered.contains("[/code]"));
+    let tag = |it: &Captures| match it[2].to_ascii_lowercase().as_str() {
+        "quote" if has_quote => format!("<{}blockquote>", &it[1]),
+        "code" if has_code => format!("<{}pre>", &it[1]),
+        _ => it[0].to_owned(),
     };
-    BLOCK.replace_all(&text(&post["raw"]), tag).into_owned()
+    BLOCK.replace_all(&raw, tag).into_owned()
+}
+
+async fn is_in_listed_category(site: &Site, post: &Value) -> Result<bool> {
+    let (id, slug) = (text(&post["category_id"]), text(&post["category_slug"]));
+    let is_listed = site.listens_to(&[&id, &slug]);
+    if is_listed || id.is_empty() || !slug.is_empty() {
+        return Ok(is_listed);
+    }
+    // Only a webhook's post has the slug.
+    let look_up = async {
+        let found = get(site, site.identities().await?[0].0, &["c", &id, "show.json"], &[]).await?;
+        Ok(text(&found["category"]["slug"]))
+    };
+    let slug: String = site.remember(format!("category {id}"), FACTS_LAST, look_up).await?;
+    Ok(site.listens_to(&[&slug]))
 }
 
 pub(super) async fn event_in(site: &Site, kind: &str, post: &Value) -> Result<Option<AnyEvent>> {
     let (is_whisper, is_message) =
         (post["post_type"] == WHISPER, post["topic_archetype"] == "private_message");
-    let is_heard =
-        is_message || site.listens_to(&[&text(&post["category_id"]), &text(&post["category_slug"])]);
     if !(is_whisper || post["post_type"] == REGULAR)
-        || !is_heard
+        || !(is_message || is_in_listed_category(site, post).await?)
         || site.is_ours(&text(&post["user_id"])).await?
     {
         return Ok(None);
@@ -93,13 +112,14 @@ pub(super) async fn event_in(site: &Site, kind: &str, post: &Value) -> Result<Op
     Ok(Some(AnyEvent::InThread(event)))
 }
 
-/// The latest posts outside private messages, back to those that were seen.
+/// The latest posts apart from whispers and private messages, back to those that were seen.
 pub(super) async fn poll(listener: &Listener<'_>, cursors: Cursors) -> Result<()> {
     let (site, seen) = (listener.site, resume_at(&cursors, "poll"));
     let (since, bot) = ((seen - OVERLAP_MS).max(resume_at(&cursors, "since")), site.identities().await?[0].0);
     let (mut missed, mut before, mut latest) = (Vec::new(), None, seen);
     for _ in 0..MOST_PAGES {
-        let page = json(call(site, bot, Method::GET, &["posts.json"])?.query(&[("before", before)])).await?;
+        let query = Vec::from_iter(before.map(|id: i64| ("before", id.to_string())));
+        let page = get(site, bot, &["posts.json"], &query).await?;
         let posts = list(&page["latest_posts"]);
         let new: Vec<_> = posts.iter().filter(|it| millis(&it["created_at"]) >= since).collect();
         latest = new.iter().map(|it| millis(&it["created_at"])).fold(latest, i64::max);

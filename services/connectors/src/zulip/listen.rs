@@ -22,7 +22,7 @@ const SILENT_AFTER_SECS: u32 = 45;
 const MOST_BYTES: usize = 16 << 20;
 
 /// `@**Name**` or `@**Name|ID**`. A silent one, `@_**Name**`, is what quoting writes.
-static MENTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"@\*\*([^*|\n]*)(?:\|(\d+))?\*\*"));
+static MENTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"@_?\*\*([^*|\n]*)(?:\|(\d+))?\*\*"));
 static UPLOAD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[([^\]]*)\]\(/(user_uploads/[^)\s]+)\)"));
 
 pub(super) async fn as_account(listener: &Listener<'_>, bot: &Bot) {
@@ -68,6 +68,10 @@ async fn catch_up(listener: &Listener<'_>, bot: &Bot, part: &str, cursors: &Curs
         take(listener, bot, part, messages.filter(|it| it["timestamp"].as_i64() >= Some(since)).collect())
             .await?;
         let newest = list(&page["messages"]).last().map(|it| text(&it["id"]));
+        // Even if nothing was new, or a long gap before the first message would be read only in part.
+        if anchor.is_none() {
+            return listener.save(part, newest.as_deref().unwrap_or("oldest")).await;
+        }
         if page["found_newest"] != false || newest.is_none() || newest == anchor {
             return Ok(());
         }
@@ -105,7 +109,11 @@ async fn comment(site: &Site, bot: &Bot, message: &Value) -> Result<Option<Event
         let account = accounts.iter().find(|(_, me)| {
             it.get(2).map_or(me.name.eq_ignore_ascii_case(&it[1]), |id| id.as_str() == me.id)
         });
-        account.map_or_else(|| it[0].to_owned(), |(bot, _)| format!("@{}", bot.agent))
+        // Any other loses its sign, or the hub would read `@**Claude Martin**` as `@claude`.
+        match account {
+            Some((bot, _)) if !it[0].starts_with("@_") => format!("@{}", bot.agent),
+            _ => it[0].trim_start_matches(['@', '_']).to_owned(),
+        }
     };
     let (body, author) = (MENTION.replace_all(&content, as_agent), author_of(site, bot, message).await?);
     let mut event = Event {

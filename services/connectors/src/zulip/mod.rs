@@ -31,7 +31,11 @@ const RESOLVED: &str = "✔ ";
 const REACTIONS: Reactions = Reactions(["eyes", "time_ticking", "check", "cross_mark"]);
 
 /// Zulip shows HTML as text, so the marker is a link with nothing to see.
-static MARKER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\n\[\x{200b}\]\(#agenthub-(\S+)\)$"));
+static MARKER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\n+\[\x{200b}\]\(#agenthub-(\S+)\)$"));
+
+/// Everybody, or a group.
+static CROWD: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"@(\*\*(?:all|everyone|stream|channel|topic)\*\*|\*[^*\n]+\*)"));
 
 pub(crate) struct Zulip;
 
@@ -44,7 +48,11 @@ async fn get(site: &Site, bot: &Bot, path: &[&str], query: &[(&str, &str)]) -> R
 }
 
 fn marked(text: &str, marker: &str) -> String {
-    format!("{}\n[{UNSEEN}](#agenthub-{marker})", text.trim_end())
+    // A spoiler is fenced like code, in which mentions were left alone, but Zulip acts on them.
+    let has_spoiler = text.to_ascii_lowercase().contains("spoiler");
+    let text = if has_spoiler { CROWD.replace_all(text, format!("@{UNSEEN}$1")) } else { text.into() };
+    // In a paragraph of its own, or it would add a row to a table.
+    format!("{}\n\n[{UNSEEN}](#agenthub-{marker})", text.trim_end())
 }
 
 /// Topics ignore case, and keep their thread when they are resolved.
@@ -70,6 +78,22 @@ enum Place {
     Direct(String),
 }
 
+impl Place {
+    /// Its latest messages, oldest first.
+    async fn messages(&self, site: &Site, bot: &Bot, most: &str) -> Result<Vec<Value>> {
+        let parsed = |ids: &str| serde_json::from_str::<Value>(ids).unwrap_or_default();
+        let narrow = match self {
+            Self::Topic { channel, topic } => {
+                json!([{"operator": "stream", "operand": parsed(channel)}, {"operator": "topic", "operand": topic}])
+            }
+            Self::Direct(people) => json!([{"operator": "dm", "operand": parsed(people)}]),
+        };
+        let query =
+            [("anchor", "newest"), ("num_before", most), ("num_after", "0"), ("narrow", &narrow.to_string())];
+        Ok(list(&get(site, bot, &["messages"], &query).await?["messages"]).to_vec())
+    }
+}
+
 /// A topic may have been renamed since the comment. It is not followed to another channel, which more may read.
 async fn place(At { site, bot, thread, in_reply_to }: At<'_>) -> Result<Place> {
     let (channel, topic) =
@@ -81,14 +105,20 @@ async fn place(At { site, bot, thread, in_reply_to }: At<'_>) -> Result<Place> {
             Vec::from_iter(topic.split(',').filter(|id| *id != me)).join(",")
         )));
     }
-    let now = match in_reply_to {
-        Some(id) => unless_refused(get(site, bot, &["messages", id], &[]).await)?,
-        None => None,
-    };
-    let now = now
-        .filter(|it| text(&it["message"]["stream_id"]) == channel)
-        .map(|it| text(&it["message"]["subject"]));
-    Ok(Place::Topic { channel: channel.to_owned(), topic: now.unwrap_or_else(|| topic.to_owned()) })
+    let named = |topic: String| Place::Topic { channel: channel.to_owned(), topic };
+    if let Some(id) = in_reply_to
+        && let Some(found) = unless_refused(get(site, bot, &["messages", id], &[]).await)?
+        && text(&found["message"]["stream_id"]) == channel
+    {
+        return Ok(named(text(&found["message"]["subject"])));
+    }
+    // With no comment to follow, as for a file or history, it may still have been resolved.
+    let mut latest = Vec::new();
+    for name in [topic.to_owned(), format!("{RESOLVED}{topic}")] {
+        latest.extend(unless_refused(named(name).messages(site, bot, "1").await)?.into_iter().flatten());
+    }
+    let latest = latest.iter().max_by_key(|it| it["id"].as_u64());
+    Ok(named(latest.map_or_else(|| topic.to_owned(), |it| text(&it["subject"]))))
 }
 
 async fn author_of(site: &Site, bot: &Bot, message: &Value) -> Result<Author> {
@@ -136,21 +166,8 @@ impl Platform for Zulip {
     }
 
     async fn comments(&self, at: At<'_>) -> Result<Vec<Earlier>> {
-        let number = |digits: &str| serde_json::from_str::<Value>(digits).unwrap_or_default();
-        let narrow = match place(at).await? {
-            Place::Topic { channel, topic } => {
-                json!([{"operator": "stream", "operand": number(&channel)}, {"operator": "topic", "operand": topic}])
-            }
-            Place::Direct(people) => json!([{"operator": "dm", "operand": number(&people)}]),
-        };
-        let query = [
-            ("anchor", "newest"),
-            ("num_before", "200"),
-            ("num_after", "0"),
-            ("narrow", &narrow.to_string()),
-        ];
-        let (found, mut comments) = (get(at.site, at.bot, &["messages"], &query).await?, Vec::new());
-        for message in list(&found["messages"]) {
+        let mut comments = Vec::new();
+        for message in &place(at).await?.messages(at.site, at.bot, "200").await? {
             let (content, author) = (text(&message["content"]), author_of(at.site, at.bot, message).await?);
             let marker = MARKER.captures(&content).map(|it| it[1].to_owned());
             comments.push(Earlier {
