@@ -83,7 +83,7 @@ def test_silent_and_quoted_mentions_and_namesakes_wake_nobody(stage, site):
 
 def test_a_reply_follows_a_renamed_topic_but_not_into_another_channel(stage, site):
     run = stage.start_run(thread := site.thread())
-    site.topics[thread] = "Rounding"
+    site.rename(thread, "Rounding")
     stage.answer(run, "Fixed.")
     assert site.answers(thread) == ["Fixed."]
 
@@ -93,9 +93,21 @@ def test_a_reply_follows_a_renamed_topic_but_not_into_another_channel(stage, sit
     assert (site.answers(moved), site.threads[-1].channel, site.answers(site.threads[-1])) == ([], "dev", ["Stays."])
 
 
+def test_a_bot_that_catches_up_after_a_rename_wakes_nobody_again(bare, site):
+    stage = bare.put({"poll_secs": 1})
+    site.revoked.add(BOTS["codex"])
+    eventually(lambda: "queue of codex" in [it["part"] for it in stage.hub.health().get("faults", [])])
+    stage.answer(stage.start_run(thread := site.thread()), "Fixed.")
+    site.rename(thread, "Rounding")
+    site.revoked.clear()
+    # Only that bot reads this, and after the other.
+    site.say(site.thread(direct=BOTS["codex"]), MEMBER, "hello there")
+    assert (stage.daemon.next_run()["agent"], len(stage.hub.runs())) == ("codex", 2)
+
+
 def test_a_resolved_topic_keeps_its_session_history_and_files(stage, site):
     stage.answer(first := stage.start_run(thread := site.thread()), "Fixed.")
-    site.topics[thread] = f"✔ {site.topic_of(thread)}"
+    site.rename(thread, f"✔ {site.topic_of(thread)}")
     site.say(thread, MEMBER, "It is back.")
     run = stage.start_run(thread)
     assert run["session"]["id"] == first["session"]["id"]

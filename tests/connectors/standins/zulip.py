@@ -82,6 +82,12 @@ class StandIn(Base):
     def topic_of(self, thread):
         return self.topics.get(thread, f"Refund {thread.number}")
 
+    def rename(self, thread, topic):
+        edit = {"prev_topic": self.topic_of(thread), "topic": topic}
+        for comment in thread.comments:
+            comment.more.setdefault("edit_history", []).insert(0, edit)
+        self.topics[thread] = topic
+
     def upload(self, name, content):
         self.uploads[path := f"/user_uploads/2/ab/{next(self.numbers)}/{name}"] = (name, content)
         return path
@@ -106,7 +112,7 @@ class StandIn(Base):
             people = [{"id": USERS[it], "email": email_of(it), "full_name": it} for it in (MEMBER, thread.direct)]
             return message | {"type": "private", "display_recipient": people, "subject": ""}
         channel = {"stream_id": CHANNELS[thread.channel], "display_recipient": thread.channel}
-        return message | channel | {"type": "stream", "subject": self.topic_of(thread)}
+        return message | channel | comment.more | {"type": "stream", "subject": self.topic_of(thread)}
 
     def announce(self, comment):
         async def push():

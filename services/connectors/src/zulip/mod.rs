@@ -55,13 +55,20 @@ fn marked(text: &str, marker: &str) -> String {
     format!("{}\n\n[{UNSEEN}](#agenthub-{marker})", text.trim_end())
 }
 
+/// The one that it was sent to. Read late under a new name, it would wake an agent a second time.
+fn first_topic(message: &Value) -> String {
+    // Newest first. A name from another channel means nothing in this one.
+    let edits = list(&message["edit_history"]).iter().take_while(|it| it["prev_stream"].is_null());
+    text(edits.filter_map(|it| it.get("prev_topic")).last().unwrap_or(&message["subject"]))
+}
+
 /// Topics ignore case, and keep their thread when they are resolved.
 fn thread_of(message: &Value) -> String {
     if message["type"] == "stream" {
         return format!(
             "{}/{}",
             text(&message["stream_id"]),
-            text(&message["subject"]).trim_start_matches(RESOLVED).to_lowercase()
+            first_topic(message).trim_start_matches(RESOLVED).to_lowercase()
         );
     }
     let mut people: Vec<_> = list(&message["display_recipient"]).iter().map(|it| text(&it["id"])).collect();
