@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::error::unless_refused;
 use crate::hook::{Hook, Received, Verified, has_hmac, is_within};
-use crate::http::{self, is_code, millis, posted, some_text, text};
+use crate::http::{self, is_code, list, millis, posted, some_text, text};
 use crate::incoming::{author, comment_text, fitted, key};
 use crate::platform::{At, Identity, Platform};
 use crate::site::{Bot, ROLES_LAST, Site};
@@ -24,9 +24,12 @@ const SCOPES: &str = "read,write,app:mentionable,app:assignable";
 /// Far less than a token's life. One that ends sooner is replaced when it is refused.
 const TOKEN_LASTS: Duration = Duration::from_hours(12);
 const MOST_BYTES: usize = 240_000;
-/// A retry can come 6 hours late, and may keep its time. A repeat is known by its id.
-const SIGNED_WITHIN_SECS: u64 = 8 * 3600;
+/// Linear's own verifier allows a minute, which a drifting clock soon exceeds. A repeat is known by its id.
+const SIGNED_WITHIN_SECS: u64 = 300;
 const DELEGATED: &str = "This issue was delegated to you. Work on it.";
+const MENTIONED: &str = "You were mentioned on this issue. The material has the comment.";
+/// How the comment begins that Linear writes for a session that has no thread of its own.
+const STUB: &str = "This thread is for an agent session with";
 
 pub(crate) struct Linear;
 
@@ -50,30 +53,61 @@ async fn access_token(site: &Site, bot: &Bot) -> Result<String> {
     site.remember(format!("token {}", bot.agent), TOKEN_LASTS, grant).await
 }
 
+async fn query_with(site: &Site, token: &str, request: &Value) -> Result<Value> {
+    let answer =
+        http::send(site.request(Method::POST, &["graphql"])?.bearer_auth(token).json(request)).await?;
+    let body = answer.json().unwrap_or_default();
+    // Linear's documentation goes by an error's `code`, and its SDK by its `type`.
+    let about = &body["errors"][0]["extensions"];
+    let names = ["code", "type"].map(|field| text(&about[field]).to_uppercase().replace(' ', "_"));
+    let is = |wanted: &[&str]| names.iter().any(|name| wanted.contains(&name.as_str()));
+    let code = names.iter().find(|it| is_code(it)).cloned().unwrap_or_default();
+    if is(&["AUTHENTICATION_ERROR"]) {
+        Err(Error::Unauthorized(code))
+    } else if is(&["RATELIMITED", "INTERNAL_SERVER_ERROR", "INTERNAL_ERROR", "NETWORK_ERROR", "LOCK_TIMEOUT"])
+    {
+        Err(Error::Failed { reason: code, retry_after_secs: answer.failure().retry_after_secs() })
+    } else if !answer.status.is_success() {
+        Err(answer.failure())
+    } else if body["errors"].is_array() {
+        Err(Error::refused(format_args!("the query was refused: {code}")))
+    } else if body["data"].is_object() {
+        Ok(body["data"].clone())
+    } else {
+        Err(Error::failed("the answer has no data; is the URL right?"))
+    }
+}
+
 async fn query(site: &Site, bot: &Bot, query: &str, variables: Value) -> Result<Value> {
-    let once = async || {
-        let request = site.request(Method::POST, &["graphql"])?.bearer_auth(access_token(site, bot).await?);
-        let answer = http::send(request.json(&json!({"query": query, "variables": variables}))).await?;
-        let body = answer.json().unwrap_or_default();
-        let code =
-            Some(text(&body["errors"][0]["extensions"]["code"])).filter(|it| is_code(it)).unwrap_or_default();
-        match &*code {
-            "RATELIMITED" | "INTERNAL_SERVER_ERROR" => {
-                Err(Error::Failed { reason: code, retry_after_secs: answer.failure().retry_after_secs() })
-            }
-            "AUTHENTICATION_ERROR" => Err(Error::Unauthorized(code)),
-            _ if !answer.status.is_success() => Err(answer.failure()),
-            _ if body["errors"].is_array() => {
-                Err(Error::refused(format_args!("the query was refused: {code}")))
-            }
-            _ => Ok(body["data"].clone()),
-        }
-    };
-    // At once, since a session's first activity is due in 10 seconds.
-    match site.forget_if_unauthorized(once().await) {
-        Err(Error::Unauthorized(_)) if bot.account.id.is_some() => once().await,
+    let request = json!({"query": query, "variables": variables});
+    let result = query_with(site, &access_token(site, bot).await?, &request).await;
+    if bot.account.id.is_none() {
+        return result;
+    }
+    // An expired token is replaced at once, since a session's first activity is due in 10 seconds.
+    match site.forget_if_unauthorized(result) {
+        Err(Error::Unauthorized(_)) => query_with(site, &access_token(site, bot).await?, &request).await,
         result => result,
     }
+}
+
+/// What `creator` asked for in starting a session. Another's words would borrow their role, so stay material.
+async fn request_of(site: &Site, bot: &Bot, payload: &Value, creator: Option<&str>) -> Result<String> {
+    let session = &payload["agentSession"];
+    let own =
+        |body: &Value, by: &Value| some_text(body).filter(|_| creator.is_some() && by.as_str() == creator);
+    // `comment` is the root of the session's thread, which a mention in a reply is not.
+    if let Some(id) = some_text(&session["sourceCommentId"]) {
+        let about = "query($id: String!) { comment(id: $id) { body user { id } } }";
+        let found = unless_refused(query(site, bot, about, json!({"id": id})).await)?.unwrap_or_default();
+        let source = &found["comment"];
+        return Ok(own(&source["body"], &source["user"]["id"]).unwrap_or_else(|| MENTIONED.to_owned()));
+    }
+    if !list(&payload["previousComments"]).is_empty() {
+        return Ok(MENTIONED.to_owned());
+    }
+    let root = own(&session["comment"]["body"], &session["comment"]["userId"]);
+    Ok(root.filter(|it| !it.starts_with(STUB)).unwrap_or_else(|| DELEGATED.to_owned()))
 }
 
 /// With the address by which the list of users can name them.
@@ -81,11 +115,12 @@ async fn author_of(site: &Site, bot: &Bot, id: Option<String>) -> Result<(Author
     // An automation started it.
     let Some(id) = id else { return Ok((author("linear", "Linear", None, true)?, String::new())) };
     let look_up = async {
-        let about = "query($id: String!) { user(id: $id) { name email admin guest app } }";
+        let about = "query($id: String!) { user(id: $id) { name email owner admin guest app } }";
         let found = unless_refused(query(site, bot, about, json!({"id": id})).await)?.unwrap_or_default();
         let user = &found["user"];
         let ranks = [
             (user["guest"] == true, "guest"),
+            (user["owner"] == true, "owner"),
             (user["admin"] == true, "admin"),
             (user.is_object(), "member"),
         ];
@@ -110,7 +145,8 @@ fn contents(body: &CallbackBody) -> Vec<(Value, bool)> {
         }
         CallbackBody::Reply(reply) => {
             let kind = match reply.notice.as_deref() {
-                Some("placeholder" | "offline" | "parked" | "handoff" | "schedule") => "thought",
+                // A thought shows the session as active, so it is only for what another activity must follow.
+                Some("placeholder" | "offline" | "parked") => "thought",
                 Some("approval" | "question") => "elicitation",
                 Some("failed" | "expired" | "wake_budget" | "hop_limit") => "error",
                 _ => "response",
@@ -171,10 +207,8 @@ impl Platform for Linear {
         let (id, by, body) = match payload["action"].as_str() {
             Some("created") => {
                 let by = some_text(&session["creator"]["id"]).or_else(|| some_text(&session["creatorId"]));
-                // A delegation's comment is Linear's own, and has no author.
-                let own = some_text(&session["comment"]["body"])
-                    .filter(|_| some_text(&session["comment"]["userId"]) == by);
-                (&session["id"], by, own.unwrap_or_else(|| DELEGATED.to_owned()))
+                let body = request_of(site, bot, &payload, by.as_deref()).await?;
+                (&session["id"], by, body)
             }
             Some("prompted") if activity["signal"] == "stop" => {
                 (&activity["id"], some_text(&activity["userId"]), "/stop".to_owned())
@@ -222,7 +256,10 @@ impl Platform for Linear {
                 let create = "mutation($input: AgentActivityCreateInput!) { agentActivityCreate(input: $input) { success } }";
                 let input =
                     json!({"id": id, "agentSessionId": thread, "content": content, "ephemeral": ephemeral});
-                query(site, bot, create, json!({"input": input})).await?;
+                let made = query(site, bot, create, json!({"input": input})).await?;
+                if made["agentActivityCreate"]["success"] != true {
+                    return Err(Error::failed("the activity was not created"));
+                }
             }
             first.get_or_insert(id);
         }

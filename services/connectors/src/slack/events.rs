@@ -24,6 +24,8 @@ const PING_AFTER_SECS: u32 = 30;
 
 /// `<target|label>`
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"<([^<>|]+)(?:\|([^<>]*))?>"));
+/// A quote's last line and the next, which Markdown would read as part of the quote.
+static AFTER_QUOTE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(>.*\n)([^>\n])"));
 
 pub(super) async fn in_socket_mode(listener: &Listener<'_>, bot: &Bot) {
     if let Some(token) = &bot.account.socket_token {
@@ -133,10 +135,11 @@ pub(super) async fn author_of(site: &Site, bot: &Bot, message: &Value) -> Result
     let Some(id) = some_text(&message["user"]) else {
         return author(&text(&message["bot_id"]), &text(&message["username"]), None, true);
     };
+    let team = site.identity(bot).await?.team;
     let look_up = async {
         let found = unless_refused(call(site, bot.token(), "users.info", &[("user", &id)]).await)?
             .unwrap_or_default();
-        let (user, team) = (&found["user"], site.identity(bot).await?.team);
+        let user = &found["user"];
         let role = match |flag: &str| user[flag] == true {
             // In a shared channel, the admin of another workspace is nobody here.
             is if user["team_id"] != team || is("is_stranger") => None,
@@ -147,7 +150,7 @@ pub(super) async fn author_of(site: &Site, bot: &Bot, message: &Value) -> Result
         };
         author(&id, &text(&user["name"]), role, user["is_bot"] == true)
     };
-    let author = site.remember(format!("user {id}"), ROLES_LAST, look_up).await?;
+    let author = site.remember(format!("user {id} in {team}"), ROLES_LAST, look_up).await?;
     Ok(Author { bot: author.bot || message["bot_id"].is_string(), ..author })
 }
 
@@ -163,7 +166,12 @@ pub(super) async fn markdown(site: &Site, message: &Value) -> Result<String> {
         (None, label) => label.unwrap_or(&it[1]).to_owned(),
     };
     let text = REFERENCE.replace_all(&text(&message["text"]), plain).into_owned();
+    let text = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
+    // Prose and code take turns.
+    let pieces = text.split("```").enumerate().map(|(number, piece)| match number % 2 {
+        0 => AFTER_QUOTE.replace_all(piece, "$1\n$2"),
+        _ => piece.into(),
+    });
     // Its fences may share a line with their code, which Markdown would not see as a block.
-    let text = text.replace("```", "\n```\n");
-    Ok(text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&"))
+    Ok(Vec::from_iter(pieces).join("\n```\n"))
 }
