@@ -5,7 +5,7 @@ use std::time::Duration;
 use agenthub_protocol::connector::ConnectorKind;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use ring::rand::SystemRandom;
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use rustls::pki_types::PrivateKeyDer;
@@ -118,6 +118,20 @@ impl<'a> Repository<'a> {
 
     pub(super) async fn send(&self, method: Method, path: &[&str], body: Value) -> Result<Value> {
         http::json(self.request(method, path).await?.json(&body)).await
+    }
+
+    /// The ids of those who can write, where Gitea tells them to an account that is no admin. They are a
+    /// person's repository's assignees. An organisation's include the teams that only read.
+    pub(super) async fn writers(&self) -> Result<Option<Vec<Value>>> {
+        if is_github(self.site) {
+            return Ok(None);
+        }
+        // This status means "not owned by an organisation".
+        let teams = http::send(self.request(Method::GET, &["teams"]).await?).await?;
+        if teams.status != StatusCode::METHOD_NOT_ALLOWED {
+            return teams.succeeded().map(|_| None);
+        }
+        Ok(Some(list(&self.get(&["assignees"]).await?).iter().map(|it| it["id"].clone()).collect()))
     }
 
     /// Every page, up to a few thousand items.

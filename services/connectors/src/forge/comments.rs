@@ -96,6 +96,8 @@ impl Written<'_> {
         } else {
             self.role(&name).await?
         };
+        // An altered comment does not get through the list of users by its author's name either.
+        let login = if self.may_be_altered { String::new() } else { text(&user["login"]) };
         if self.may_be_altered {
             author.id = key(format!("edited:{}", author.id))?;
             author.role = author
@@ -118,7 +120,7 @@ impl Written<'_> {
             private: !is_public,
             title,
             url: some_text(&comment["html_url"]),
-            ..site.comment(&self.thread(), &kind.id_of(comment), author, &text(&user["login"]), &body).await?
+            ..site.comment(&self.thread(), &kind.id_of(comment), author, &login, &body).await?
         };
         let bot = site.identities().await?[0].0;
         let files = list(&comment["assets"]).iter().map(|asset| {
@@ -149,6 +151,15 @@ impl Written<'_> {
                     unless_refused(through.get(&["collaborators", &login, "permission"]).await)?
                 {
                     return Ok(Some(text(&found["permission"])));
+                }
+            }
+            for through in Repository::through_each(self.site, repository).await? {
+                if unless_refused(through.writers().await)?
+                    .flatten()
+                    .is_some_and(|it| it.contains(&user["id"]))
+                {
+                    let is_owner = self.repository["owner"]["id"] == user["id"];
+                    return Ok(Some(if is_owner { "owner" } else { "write" }.to_owned()));
                 }
             }
             Ok(None)

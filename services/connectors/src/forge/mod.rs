@@ -76,7 +76,12 @@ impl Platform for Forge {
     }
 
     async fn receive(&self, site: &Site, hook: Verified<'_>) -> Result<Received> {
-        hooks::receive(site, hook.hook).await.map(Received::of)
+        // An App's token may have been withdrawn, and the webhook will not come again.
+        match site.forget_if_unauthorized(hooks::receive(site, hook.hook).await) {
+            Err(Error::Unauthorized(_)) => hooks::receive(site, hook.hook).await,
+            events => events,
+        }
+        .map(Received::of)
     }
 
     async fn listen(&self, listener: &Listener<'_>) {

@@ -17,20 +17,21 @@ pub(super) async fn check(site: &Site, hook_url: &str, set_up: bool, checkup: &m
     let secret = site.spec.webhook_secret.as_ref();
     checkup.needs_webhook = site.spec.channels.is_empty();
     for name in &site.spec.channels {
-        let mut admin = None;
+        let (mut admin, mut knows_writers) = (None, is_github(site));
         for through in Repository::through_each(site, name).await? {
             let Some(found) = unless_refused(through.get(&[]).await)? else {
                 checkup.faults.push(format!("{}: it cannot see {name}", through.bot.part()));
                 continue;
             };
             checkup.is_public |= found["private"] != true;
+            knows_writers |= unless_refused(through.writers().await)?.flatten().is_some();
             admin = admin
                 .or((found["permissions"]["admin"] == true && !is_app(site, through.bot)).then_some(through));
         }
-        if admin.is_none() && !is_github(site) {
+        if admin.is_none() && !knows_writers {
             checkup.notes.push(format!(
                 "No account is an admin of {name}, so Gitea tells us a commenter's permission only in a webhook. \
-                 A comment that only the poll finds then counts as a stranger's, unless it is the owner's."
+                 A comment that only the poll finds then counts as a stranger's."
             ));
         }
         match (secret.filter(|_| set_up), admin) {
