@@ -11,6 +11,7 @@ use feed_rs::model::{self, Entry};
 use reqwest::{Method, StatusCode};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
+use url::Url;
 
 use crate::http::{self, Answer, TIMEOUT};
 use crate::incoming::{comment_text, fitted, key};
@@ -35,7 +36,8 @@ pub(crate) struct Feed;
 #[async_trait]
 impl Platform for Feed {
     async fn check(&self, site: &Site, _: &str, _: bool, checkup: &mut Checkup) -> Result<()> {
-        let count = parse(site, fetch(site, &Cursors::new()).await?).await?.entries.len();
+        let (url, answer) = fetch(site, &Cursors::new()).await?;
+        let count = parse(&url, answer).await?.entries.len();
         checkup.notes.push(format!("It has {count} items now. Each later one is a trigger of the kind `feed.item`, for `agenthub rules` to act on."));
         Ok(())
     }
@@ -47,8 +49,8 @@ impl Platform for Feed {
     }
 }
 
-/// Each redirect passes the guard anew.
-async fn fetch(site: &Site, cursors: &Cursors) -> Result<Answer> {
+/// Also gives the URL that answered. Each redirect passes the guard anew.
+async fn fetch(site: &Site, cursors: &Cursors) -> Result<(Url, Answer)> {
     let mut url = site.url.clone();
     for _ in 0..=MOST_REDIRECTS {
         let known = VALIDATORS.iter().filter_map(|(cursor, header)| {
@@ -63,23 +65,42 @@ async fn fetch(site: &Site, cursors: &Cursors) -> Result<Answer> {
             .filter(|_| answer.status.is_redirection())
             .and_then(|to| url.join(to).ok())
         {
-            Some(next) => url = next,
-            None if answer.status == StatusCode::NOT_MODIFIED => return Ok(answer),
-            None => return answer.succeeded(),
+            Some(next) if matches!(next.scheme(), "http" | "https") => url = next,
+            Some(_) => return Err(Error::refused("it redirects to something other than http or https")),
+            None if answer.status == StatusCode::NOT_MODIFIED => return Ok((url, answer)),
+            None => return Ok((url, answer.succeeded()?)),
         }
     }
     Err(Error::refused("too many redirects"))
 }
 
-async fn parse(site: &Site, answer: Answer) -> Result<model::Feed> {
-    let base = site.url.origin().ascii_serialization() + site.url.path();
+/// The parser knows only the XML declaration, so the header's charset is written into that.
+/// A byte-order mark counts for more, and so do the bytes: many servers name a default of their own.
+fn with_charset_declared(answer: Answer) -> Vec<u8> {
+    let media_type = answer.header("content-type").unwrap_or_default().to_ascii_lowercase();
+    let charset = media_type.split(';').find_map(|it| it.trim().strip_prefix("charset="));
+    let (charset, xml) = (charset.unwrap_or_default().trim_matches('"'), answer.body.trim_ascii_start());
+    let end = xml.iter().position(|byte| *byte == b'>').filter(|_| xml.starts_with(b"<?xml "));
+    let (declaration, rest) = xml.split_at(end.map_or(0, |at| at + 1));
+    let is_declared = declaration.windows(8).any(|it| it == b"encoding");
+    let is_believed = if str::from_utf8(xml).is_ok() { charset == "utf-8" } else { !is_declared };
+    if is_believed && !charset.is_empty() && xml.starts_with(b"<") {
+        [format!(r#"<?xml version="1.0" encoding="{charset}"?>"#).as_bytes(), rest].concat()
+    } else {
+        answer.body
+    }
+}
+
+async fn parse(url: &Url, answer: Answer) -> Result<model::Feed> {
+    // Without the password and the query, which a relative link would carry into a trigger.
+    let base = url.origin().ascii_serialization() + url.path();
     // Left alone, the parser makes up a new id at each poll for an item that has none.
     let parse = move || {
         feed_rs::parser::Builder::new()
             .base_uri(Some(&base))
             .id_generator(|_, _, _| String::new())
             .build()
-            .parse(&answer.body[..])
+            .parse(&with_charset_declared(answer)[..])
             .ok()
     };
     let feed = tokio::task::spawn_blocking(parse)
@@ -95,13 +116,13 @@ async fn parse(site: &Site, answer: Answer) -> Result<model::Feed> {
 }
 
 async fn poll(listener: &Listener<'_>, cursors: Cursors) -> Result<()> {
-    let answer = fetch(listener.site, &cursors).await?;
+    let (url, answer) = fetch(listener.site, &cursors).await?;
     if answer.status == StatusCode::NOT_MODIFIED {
         return Ok(());
     }
     let validators = VALIDATORS
         .map(|(cursor, _)| (cursor.to_owned(), fitted(answer.header(cursor).unwrap_or_default(), 500)));
-    let feed = parse(listener.site, answer).await?;
+    let feed = parse(&url, answer).await?;
     let before: Vec<_> = cursors.get("seen").iter().flat_map(|seen| seen.split_whitespace()).collect();
     let (mut seen, mut new): (HashSet<_>, Vec<_>) =
         (before.iter().map(|id| (*id).to_owned()).collect(), Vec::new());

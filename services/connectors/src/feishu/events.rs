@@ -1,11 +1,14 @@
 //! Feishu's webhooks. The app's encrypt key both signs and encrypts them.
 
+use std::sync::LazyLock;
+
 use aes::Aes256;
 use aes::cipher::block_padding::Pkcs7;
 use aes::cipher::{BlockModeDecrypt, KeyIvInit};
 use agenthub_protocol::event::{AnyEvent, Event};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use regex::{Captures, Regex};
 use reqwest::Method;
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
@@ -16,12 +19,15 @@ use crate::hook::{Hook, Received, Verified, is_within};
 use crate::http::{list, nested, some_text, text};
 use crate::incoming::{Remote, attach_files, author, key, may_mention, share_of_room};
 use crate::site::Site;
+use crate::text::{UNSEEN, pattern};
 use crate::{Error, Result};
 
 /// Its last retry comes after some hours. A repeat is known by its id.
 const SIGNED_WITHIN_SECS: u64 = 24 * 3600;
 /// The one request that has no signature is this small, which leaves little to learn from its refusal.
 const LARGEST_CHALLENGE: usize = 512;
+
+static MENTION_KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r"@_user_[0-9]+"));
 
 fn decrypt(hook: &Hook<'_>, secret: &str) -> Option<Value> {
     let sealed = BASE64_STANDARD.decode(hook.json().ok()?["encrypt"].as_str()?).ok()?;
@@ -50,27 +56,31 @@ pub(super) fn is_signed(hook: &Hook<'_>, secret: &str) -> bool {
         && time.parse().is_ok_and(|time| is_within(SIGNED_WITHIN_SECS, time))
 }
 
-/// Of a text or a rich message, with `@` and a name in place of each mention's key.
+/// Of a text, a rich message or a card, with `@` and a name in place of each mention's key.
 pub(super) fn plain_text(content: &Value, mentions: &Value, name_of: impl Fn(&Value) -> String) -> String {
     let element = |it: &Value| match it["tag"].as_str() {
+        // The space keeps its key from running into a digit.
         Some("at") => format!("{} ", text(&it["user_id"])),
-        Some("code_block") => format!("\n```\n{}\n```\n", text(&it["text"])),
+        Some("code_block") => format!("\n```\n{}\n```\n", text(&it["text"]).trim_end()),
         Some("a") => format!("[{}]({})", text(&it["text"]), text(&it["href"])),
         _ => text(&it["text"]),
     };
     let lines =
         list(&content["content"]).iter().map(|line| list(line).iter().map(element).collect::<String>());
-    let mut plain =
-        Vec::from_iter([&content["title"], &content["text"]].into_iter().filter_map(some_text).chain(lines))
-            .join("\n");
-    // `@_user_10` before `@_user_1`.
-    let mut mentions: Vec<_> =
-        list(mentions).iter().filter_map(|it| Some((some_text(&it["key"])?, it))).collect();
-    mentions.sort_by_key(|(key, _)| std::cmp::Reverse(key.len()));
-    for (key, mention) in mentions {
-        plain = plain.replace(&key, &format!("@{}", name_of(mention)));
-    }
-    plain
+    let of_card = list(&content["body"]["elements"]).iter().map(|it| &it["content"]);
+    let whole = [&content["title"], &content["text"]].into_iter().chain(of_card).filter_map(some_text);
+    let keyed = Vec::from_iter(whole.chain(lines)).join("\n");
+    let named = MENTION_KEY.replace_all(&keyed, |found: &Captures| {
+        let key = found.get_match();
+        let Some(mention) = list(mentions).iter().find(|it| it["key"] == key.as_str()) else {
+            return key.as_str().to_owned();
+        };
+        // Feishu lets a mention touch a word, where the hub would see an email address or another name.
+        let gap = |next: Option<char>| if next.is_some_and(|c| c.is_ascii_alphanumeric()) { " " } else { "" };
+        let (before, after) = (keyed[..key.start()].chars().next_back(), keyed[key.end()..].chars().next());
+        format!("{}@{}{}", gap(before), name_of(mention), gap(after))
+    });
+    named.into_owned()
 }
 
 pub(super) async fn receive(site: &Site, Verified { hook, bot, secret }: Verified<'_>) -> Result<Received> {
@@ -90,9 +100,12 @@ pub(super) async fn receive(site: &Site, Verified { hook, bot, secret }: Verifie
     let (accounts, content) = (site.identities().await?, nested(&message["content"]));
     let body = plain_text(&content, &message["mentions"], |mention| {
         // Likewise, one of our apps knows another only by its name.
-        let account =
-            accounts.iter().find(|(_, me)| mention["id"]["open_id"] == me.id || mention["name"] == me.name);
-        account.map_or_else(|| text(&mention["name"]), |(bot, _)| bot.agent.to_string())
+        let name = Some(text(&mention["name"])).filter(|_| mention["mentioned_type"] != "user");
+        let by_id = accounts.iter().find(|(_, me)| mention["id"]["open_id"] == me.id);
+        let account = by_id.or_else(|| accounts.iter().find(|(_, me)| name.as_ref() == Some(&me.name)));
+        // A person whose name begins with an agent's is not that agent.
+        account
+            .map_or_else(|| format!("{UNSEEN}{}", text(&mention["name"])), |(bot, _)| bot.agent.to_string())
     });
     if !is_direct && !may_mention(&body) {
         return Ok(Received::default());

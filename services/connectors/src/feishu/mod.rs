@@ -15,6 +15,7 @@ use reqwest::multipart::Form;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
+use crate::error::unless_refused;
 use crate::hook::{Hook, Received, Verified};
 use crate::http::{self, list, nested, posted, some_text, text};
 use crate::incoming::author;
@@ -25,15 +26,21 @@ use crate::{Error, Result};
 
 static AT_TAG: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)<(at[\s>])"));
 
+/// Without it, a card is read back as a request to upgrade the client.
+const CARDS_AS_SENT: (&str, &str) = ("card_msg_content_type", "user_card_content");
+
 pub(crate) struct Feishu;
 
+/// The `code` says what happened: bad credentials come with HTTP 200, and a rate limit can come with 400.
 async fn json(request: RequestBuilder) -> Result<Value> {
     let answer = http::send(request).await?;
     let body = answer.json().unwrap_or_default();
     match body["code"].as_i64() {
         Some(0) => Ok(body),
-        Some(code @ (99_991_400 | 230_020)) => Err(Error::failed(format_args!("rate limited, code {code}"))),
-        Some(code @ (10_003 | 10_014 | 99_991_661..=99_991_668)) => {
+        Some(code @ (11_020 | 11_021 | 230_020 | 99_991_400 | 99_991_402)) => {
+            Err(Error::failed(format_args!("rate limited, code {code}")))
+        }
+        Some(code @ (10_003 | 10_014 | 10_015 | 99_991_661..=99_991_668)) => {
             Err(Error::Unauthorized(format!("code {code}")))
         }
         Some(code) if answer.status.is_success() => Err(Error::refused(format_args!("code {code}"))),
@@ -57,25 +64,27 @@ async fn messages(at: At<'_>, method: Method, path: &[&str]) -> Result<RequestBu
     call(at.site, at.bot, method, &[&["im", "v1", "messages"], path].concat()).await
 }
 
+/// An `<at>` tag can notify everybody.
+fn without_tags(markdown: &str) -> String {
+    AT_TAG.replace_all(markdown, format!("<{UNSEEN}$1")).into_owned()
+}
+
 /// Only a card has Markdown, and can be edited more than 20 times.
 fn card(markdown: &str) -> String {
-    let markdown = AT_TAG.replace_all(markdown, format!("<{UNSEEN}$1"));
-    json!({"schema": "2.0", "config": {"update_multi": true}, "body": {"elements": [{"tag": "markdown", "content": markdown}]}}).to_string()
+    let elements = json!([{"tag": "markdown", "content": without_tags(markdown)}]);
+    json!({"schema": "2.0", "config": {"update_multi": true}, "body": {"elements": elements}}).to_string()
 }
 
 /// Feishu takes each `uuid` once in an hour.
 async fn send(at: At<'_>, kind: &str, content: String, marker: &str) -> Result<CallbackAnswer> {
     let mut message = json!({"msg_type": kind, "content": content, "uuid": marker});
-    let request = match at.thread.split_once('/') {
-        Some((_, root)) => messages(at, Method::POST, &[root, "reply"]).await?,
-        None => messages(at, Method::POST, &[]).await?.query(&[("receive_id_type", "chat_id")]),
-    };
-    let (field, value) = if at.thread.contains('/') {
-        ("reply_in_thread", json!(true))
+    let request = if let Some((_, root)) = at.thread.split_once('/') {
+        message["reply_in_thread"] = json!(true);
+        messages(at, Method::POST, &[root, "reply"]).await?
     } else {
-        ("receive_id", json!(at.thread))
+        message["receive_id"] = json!(at.thread);
+        messages(at, Method::POST, &[]).await?.query(&[("receive_id_type", "chat_id")])
     };
-    message[field] = value;
     Ok(posted(&json(request.json(&message)).await?["data"]["message_id"], None))
 }
 
@@ -110,7 +119,8 @@ impl Platform for Feishu {
 
     async fn comments(&self, at: At<'_>) -> Result<Vec<Earlier>> {
         let Some((_, root)) = at.thread.split_once('/') else { return Ok(Vec::new()) };
-        let root = json(messages(at, Method::GET, &[root]).await?).await?["data"]["items"][0].take();
+        let request = messages(at, Method::GET, &[root]).await?.query(&[CARDS_AS_SENT]);
+        let root = json(request).await?["data"]["items"][0].take();
         let mut found = Value::Null;
         if let Some(thread) = some_text(&root["thread_id"]) {
             let query = [
@@ -118,6 +128,7 @@ impl Platform for Feishu {
                 ("container_id", &thread),
                 ("sort_type", "ByCreateTimeDesc"),
                 ("page_size", "50"),
+                CARDS_AS_SENT,
             ];
             found = json(messages(at, Method::GET, &[]).await?.query(&query)).await?;
         }
@@ -140,7 +151,11 @@ impl Platform for Feishu {
     }
 
     async fn post(&self, at: At<'_>, text: &str, marker: &str) -> Result<CallbackAnswer> {
-        send(at, "interactive", card(text), marker).await
+        match unless_refused(send(at, "interactive", card(text), marker).await)? {
+            Some(done) => Ok(done),
+            // A card is refused for some Markdown, such as an image that Feishu does not host.
+            None => send(at, "text", json!({"text": without_tags(text)}).to_string(), marker).await,
+        }
     }
 
     async fn edit(&self, at: At<'_>, comment: &str, text: &str, _: &str) -> Result<CallbackAnswer> {
