@@ -52,7 +52,8 @@ def test_a_stranger_and_an_unlisted_channel_wake_nobody(bare, site):
     run = stage.start_run(site.thread(), words="mine", author=ADMIN)
     assert run["messages"][0]["text"].endswith("mine")
     stage.answer(run, "Done.")
-    assert [it["kind"] for it in stage.hub.ledger("wake.")] == ["wake.refused", "wake.queued"]
+    eventually(lambda: stage.hub.ledger("wake.refused"))
+    assert sorted(it["kind"] for it in stage.hub.ledger("wake.")) == ["wake.queued", "wake.refused"]
     assert site.answers(theirs) == []
 
 

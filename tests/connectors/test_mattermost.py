@@ -66,7 +66,8 @@ def test_neither_a_webhook_nor_an_unlisted_user_has_authority(bare, site):
     stage.ask(site.thread(), author=ADMIN, more={"from_webhook": "true"})
     stage.ask(site.thread(), author=MEMBER)
     stage.start_run(site.thread(), author=ADMIN)
-    assert sorted(it["kind"] for it in stage.hub.ledger("wake.")) == ["wake.queued", "wake.refused", "wake.refused"]
+    eventually(lambda: len(stage.hub.ledger("wake.refused")) == 2)
+    assert len(stage.hub.runs()) == 1
 
 
 def test_an_edit_rewords_a_waiting_run_and_a_deletion_withdraws_it(stage, site):
@@ -93,12 +94,16 @@ def test_a_private_channel_shares_no_history_under_user_scope(stage, site):
 def test_in_a_cluster_one_courier_holds_each_socket_and_another_takes_over(site, tmp_path):
     roles = [f"--count={role}=1" for role in ("ingress", "gateway", "hub")]
     command = [HERE / "../../deploy/local-cluster", "--dir", tmp_path, *roles, "--count=courier=2"]
-    script = subprocess.Popen(command, env={"AGENTHUB_BIN": BIN, "PATH": os.environ["PATH"]}, stdout=subprocess.PIPE, text=True)
+    script = subprocess.Popen(
+        command, env={"AGENTHUB_BIN": BIN, "PATH": os.environ["PATH"]}, stdout=subprocess.PIPE, text=True
+    )
     try:
         url = script.stdout.readline().split()[-1]
         manifest = json.loads((tmp_path / "cluster.json").read_text())
         headers = {"authorization": f"Bearer {manifest['provider_token']}"}
-        made = httpx.post(f"{url}/provider/v1/instances", json={"name": "alice"}, headers=headers, trust_env=False).json()
+        made = httpx.post(
+            f"{url}/provider/v1/instances", json={"name": "alice"}, headers=headers, trust_env=False
+        ).json()
         hub = Instance(made["url"], made["owner_token"], tmp_path)
         stage = Stage(hub, site, Daemon(hub).connect()).put()
         stage.answer(stage.start_run(thread := site.thread()), "First.")

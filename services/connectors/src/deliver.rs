@@ -21,7 +21,7 @@ const PROGRESS_BYTES: usize = 500;
 /// For the marker, and for mentions that come out of code where a part ends.
 const HEADROOM: usize = 200;
 /// A reply waits behind a reaction.
-const REACT_WITHIN: Duration = Duration::from_secs(3);
+const REACT_WITHIN: Duration = Duration::from_secs(5);
 
 impl Site {
     pub async fn deliver(

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use agenthub_protocol::connector::ConnectorKind;
 use agenthub_protocol::content::Content;
 use agenthub_protocol::event::{Attachment, Author, Event, EventType};
 use agenthub_protocol::limits;
@@ -9,7 +10,7 @@ use agenthub_protocol::name::{Key, fold};
 use futures_util::future::join_all;
 use reqwest::RequestBuilder;
 
-use crate::http::exchange;
+use crate::http::{TIMEOUT, exchange};
 use crate::site::Site;
 use crate::{Error, Result};
 
@@ -17,8 +18,8 @@ use crate::{Error, Result};
 const MOST_TEXT: usize = 200 << 10;
 const MOST_FILE_BYTES: usize = 500 << 10;
 const MOST_FILES: usize = 10;
-/// A platform waits as little as 3 seconds for its webhook's answer.
-const FILES_WITHIN: Duration = Duration::from_millis(1500);
+/// Slack and Feishu wait 3 seconds for a webhook's answer, and have no poll to fall back on.
+const HURRIED_FILES_WITHIN: Duration = Duration::from_secs(2);
 
 /// Anything else is not worth a lookup or a ledger entry.
 pub(crate) fn may_mention(text: &str) -> bool {
@@ -62,6 +63,27 @@ impl Site {
                 .any(|listed| names.iter().any(|name| fold(name) == fold(listed.trim_start_matches('#'))))
     }
 
+    /// A file that is too large or too slow, or a stranger's, comes without its content.
+    pub(crate) async fn attach_files(&self, event: &mut Event, files: Vec<Remote>) {
+        let is_hurried = matches!(self.spec.kind, ConnectorKind::Slack | ConnectorKind::Feishu);
+        let within = if is_hurried { HURRIED_FILES_WITHIN } else { TIMEOUT };
+        let mut room = if event.author.role.is_some() { MOST_FILE_BYTES } else { 0 };
+        let fetches =
+            files.into_iter().take(MOST_FILES).map(|Remote { name, media_type, bytes, url, download }| {
+                let download = download.filter(|_| (1..=room).contains(&bytes)).inspect(|_| room -= bytes);
+                async move {
+                    let fetch = async { exchange(download?, within, bytes).await.ok()?.succeeded().ok() };
+                    Attachment {
+                        name: Some(fitted(&name, 255)),
+                        url,
+                        media_type,
+                        data: fetch.await.map(|it| Content(it.body)),
+                    }
+                }
+            });
+        event.attachments = join_all(Vec::from_iter(fetches)).await;
+    }
+
     pub(crate) async fn is_ours(&self, user: &str) -> Result<bool> {
         Ok(self.identities().await?.iter().any(|(_, it)| it.id == user))
     }
@@ -98,25 +120,6 @@ pub(crate) fn amendment(thread: &str, id: &str, by: &str, text: Option<&str>) ->
         text: text.map(comment_text),
         ..Event::comment(key(thread)?, author(by, "", None, false)?, "")
     })
-}
-
-/// A file that is too large or too slow, or a stranger's, comes without its content.
-pub(crate) async fn attach_files(event: &mut Event, files: Vec<Remote>) {
-    let mut room = if event.author.role.is_some() { MOST_FILE_BYTES } else { 0 };
-    let fetches =
-        files.into_iter().take(MOST_FILES).map(|Remote { name, media_type, bytes, url, download }| {
-            let download = download.filter(|_| (1..=room).contains(&bytes)).inspect(|_| room -= bytes);
-            async move {
-                let fetch = async { exchange(download?, FILES_WITHIN, bytes).await.ok()?.succeeded().ok() };
-                Attachment {
-                    name: Some(fitted(&name, 255)),
-                    url,
-                    media_type,
-                    data: fetch.await.map(|it| Content(it.body)),
-                }
-            }
-        });
-    event.attachments = join_all(Vec::from_iter(fetches)).await;
 }
 
 /// For a platform that does not say how large a file is.

@@ -49,7 +49,9 @@ class StandIn(Base):
 
     def post_of(self, comment):
         root, at = comment.thread.comments[0], int(comment.at * 1000)
-        files = [{"id": f"{comment.number}-{name}", "name": name, "size": len(it)} for name, it in comment.files.items()]
+        files = [
+            {"id": f"{comment.number}-{name}", "name": name, "size": len(it)} for name, it in comment.files.items()
+        ]
         return {
             "id": f"p{comment.number}",
             "root_id": "" if comment is root else f"p{root.number}",
@@ -66,7 +68,11 @@ class StandIn(Base):
 
     def announce(self, comment, event="posted"):
         channel = self.channel_of(comment.thread)
-        data = {"post": json.dumps(self.post_of(comment)), "channel_type": channel["type"], "channel_name": channel["name"]}
+        data = {
+            "post": json.dumps(self.post_of(comment)),
+            "channel_type": channel["type"],
+            "channel_name": channel["name"],
+        }
         for socket in list(self.sockets):
             if comment.thread.direct in (None, socket.account):
                 self.wait_for(self.push(socket, event, data))

@@ -11,7 +11,7 @@ use super::{WHISPERS, call, get};
 use crate::Result;
 use crate::error::unless_refused;
 use crate::http::{list, millis, some_text, text};
-use crate::incoming::{Remote, amendment, attach_files, author, fitted, key, may_mention, share_of_room};
+use crate::incoming::{Remote, amendment, author, fitted, key, may_mention, share_of_room};
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::{FACTS_LAST, Site};
 use crate::text::pattern;
@@ -102,7 +102,7 @@ pub(super) async fn event_in(site: &Site, kind: &str, post: &Value) -> Result<Op
                 url: None,
                 download: call(site, bot, Method::GET, &["uploads", "short-url", &it[2]]).ok(),
             });
-            attach_files(&mut event, files.collect()).await;
+            site.attach_files(&mut event, files.collect()).await;
             event
         }
         // An edit does not say who made it, so it changes no waiting run.

@@ -17,7 +17,7 @@ use subtle::ConstantTimeEq;
 use super::call;
 use crate::hook::{Hook, Received, Verified, is_within};
 use crate::http::{list, nested, some_text, text};
-use crate::incoming::{Remote, attach_files, author, key, may_mention, share_of_room};
+use crate::incoming::{Remote, author, key, may_mention, share_of_room};
 use crate::site::Site;
 use crate::text::{UNSEEN, pattern};
 use crate::{Error, Result};
@@ -144,6 +144,6 @@ pub(super) async fn receive(site: &Site, Verified { hook, bot, secret }: Verifie
             download: Some(download),
         });
     }
-    attach_files(&mut event, files).await;
+    site.attach_files(&mut event, files).await;
     Ok(Received::of([AnyEvent::InThread(event)]))
 }

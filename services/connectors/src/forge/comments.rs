@@ -8,7 +8,7 @@ use url::Url;
 use super::api::{Repository, is_github};
 use crate::error::unless_refused;
 use crate::http::{list, millis, some_text, text};
-use crate::incoming::{Remote, attach_files, author, fitted, key, may_mention};
+use crate::incoming::{Remote, author, fitted, key, may_mention};
 use crate::site::{ROLES_LAST, Site};
 use crate::{Error, Result};
 
@@ -138,7 +138,7 @@ impl Written<'_> {
                 download,
             }
         });
-        attach_files(&mut event, files.collect()).await;
+        site.attach_files(&mut event, files.collect()).await;
         Ok(Some(AnyEvent::InThread(event)))
     }
 

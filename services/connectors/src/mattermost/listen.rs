@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{author_of, call, get, is_written, permalink, written};
 use crate::error::unless_refused;
 use crate::http::{list, millis, nested, some_text, text};
-use crate::incoming::{Remote, amendment, attach_files, key, may_mention};
+use crate::incoming::{Remote, amendment, key, may_mention};
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::{Bot, Site};
 use crate::socket::Socket;
@@ -161,6 +161,6 @@ async fn comment(site: &Site, bot: &Bot, post: &Value, channel: &Channel) -> Res
         url: None,
         download: call(site, bot, Method::GET, &["files", &text(&file["id"])]).ok(),
     });
-    attach_files(&mut event, files.collect()).await;
+    site.attach_files(&mut event, files.collect()).await;
     Ok(Some(event))
 }

@@ -13,7 +13,7 @@ use url::Url;
 use super::call;
 use crate::error::unless_refused;
 use crate::http::{list, some_text, text};
-use crate::incoming::{Remote, amendment, attach_files, author, key, may_mention};
+use crate::incoming::{Remote, amendment, author, key, may_mention};
 use crate::listen::Listener;
 use crate::site::{Bot, ROLES_LAST, Site};
 use crate::socket::Socket;
@@ -127,7 +127,7 @@ async fn comment(site: &Site, bot: &Bot, channel: &str, message: &Value) -> Resu
             .filter(is_slacks)
             .and_then(|url| Some(site.request_to(Method::GET, url).ok()?.bearer_auth(bot.token()))),
     });
-    attach_files(&mut event, files.collect()).await;
+    site.attach_files(&mut event, files.collect()).await;
     Ok(Some(event))
 }
 

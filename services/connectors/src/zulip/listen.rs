@@ -12,7 +12,7 @@ use super::{author_of, call, get, thread_of};
 use crate::Result;
 use crate::error::unless_refused;
 use crate::http::{self, list, some_text, text};
-use crate::incoming::{Remote, attach_files, key, may_mention, share_of_room};
+use crate::incoming::{Remote, key, may_mention, share_of_room};
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::{Bot, Site};
 use crate::text::pattern;
@@ -148,6 +148,6 @@ async fn comment(site: &Site, bot: &Bot, message: &Value) -> Result<Option<Event
                 Some(site.request_to(Method::GET, url).ok()?.basic_auth(bot.id(), Some(bot.token())))
             }),
     });
-    attach_files(&mut event, files.collect()).await;
+    site.attach_files(&mut event, files.collect()).await;
     Ok(Some(event))
 }
