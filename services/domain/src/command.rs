@@ -142,7 +142,7 @@ pub enum Timer {
 
 #[derive(Debug)]
 pub enum Change {
-    PutPlatform(Name, PlatformSpec),
+    PutPlatform(Name, Box<PlatformSpec>),
     RotatePlatform(Name, Rotation),
     DeletePlatform(Name),
     PutDaemon(Name, DaemonSpec),

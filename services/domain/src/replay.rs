@@ -71,8 +71,10 @@ impl Rehearsal {
     ) -> Result<Self, Problem> {
         let mut it = Self { instance: Instance { standing: Standing::default(), ..instance }, owner, now };
         let agents = proposal.agents.iter().map(|(name, spec)| Change::PutAgent(name.clone(), spec.clone()));
-        let platforms =
-            proposal.platforms.iter().map(|(name, spec)| Change::PutPlatform(name.clone(), spec.clone()));
+        let platforms = proposal
+            .platforms
+            .iter()
+            .map(|(name, spec)| Change::PutPlatform(name.clone(), Box::new(spec.clone())));
         let rules = proposal.rules.clone().map(RuleBook::new).transpose()?.map(Change::PutRules);
         let outcome = it.decide(agents.chain(platforms).chain(rules), Rows::default())?;
         it.instance.catalog = outcome.catalog;

@@ -104,8 +104,9 @@ impl Fixture {
         let id = store.create_instance(name, owner()).await.unwrap();
         let mut fixture = Self { store, id, key_id: String::new() };
         let spec = json!({"callback": "http://example.test", "visibility": "private", "agents": ["claude"]});
-        let created =
-            fixture.change(Change::PutPlatform("tracker".parse().unwrap(), from_value(spec).unwrap())).await;
+        let created = fixture
+            .change(Change::PutPlatform("tracker".parse().unwrap(), Box::new(from_value(spec).unwrap())))
+            .await;
         fixture.key_id = serde_json::to_value(created).unwrap()["key"].as_str().unwrap().to_owned();
         fixture
     }

@@ -63,7 +63,7 @@ export interface components {
             /** @description The author's role on the platform, which decides their access. */
             role?: string | null;
         };
-        Callback: components["schemas"]["ReplyCallback"] | components["schemas"]["StatusCallback"] | components["schemas"]["ActivityCallback"] | components["schemas"]["AttachmentCallback"] | components["schemas"]["SuggestionCallback"] | components["schemas"]["CustomCallback"] | components["schemas"]["WebhookCallback"] | components["schemas"]["HistoryCallback"];
+        Callback: components["schemas"]["ReplyCallback"] | components["schemas"]["StatusCallback"] | components["schemas"]["ActivityCallback"] | components["schemas"]["AttachmentCallback"] | components["schemas"]["SuggestionCallback"] | components["schemas"]["CustomCallback"] | components["schemas"]["WebhookCallback"] | components["schemas"]["StateCallback"] | components["schemas"]["HistoryCallback"];
         /** @description What a platform may answer a callback with. Any other body is ignored. */
         CallbackAnswer: {
             /** @description For `history`. */
@@ -80,6 +80,10 @@ export interface components {
             text: string;
         };
         CommentDeletion: {
+            /** @description Other names that agents go by in this text, such as their accounts', each with its agent's name. */
+            aliases?: {
+                [key: string]: unknown;
+            };
             attachments?: components["schemas"]["Attachment"][];
             author: components["schemas"]["Author"];
             channel?: components["schemas"]["Key"] | null;
@@ -93,11 +97,17 @@ export interface components {
             id: components["schemas"]["Key"];
             /** @description Agents' names, used instead of parsing the text. */
             mentions?: string[] | null;
+            /** @description Only some can read the thread, so it shares no history with its author's other threads. */
+            private?: boolean;
             thread: components["schemas"]["Key"];
             title?: string | null;
             url?: string | null;
         };
         CommentEdit: {
+            /** @description Other names that agents go by in this text, such as their accounts', each with its agent's name. */
+            aliases?: {
+                [key: string]: unknown;
+            };
             attachments?: components["schemas"]["Attachment"][];
             author: components["schemas"]["Author"];
             channel?: components["schemas"]["Key"] | null;
@@ -111,6 +121,8 @@ export interface components {
             id: components["schemas"]["Key"];
             /** @description Agents' names, used instead of parsing the text. */
             mentions?: string[] | null;
+            /** @description Only some can read the thread, so it shares no history with its author's other threads. */
+            private?: boolean;
             /** @description Required for a comment and an edit. */
             text: string;
             thread: components["schemas"]["Key"];
@@ -166,6 +178,10 @@ export interface components {
          */
         Name: string;
         NewComment: {
+            /** @description Other names that agents go by in this text, such as their accounts', each with its agent's name. */
+            aliases?: {
+                [key: string]: unknown;
+            };
             attachments?: components["schemas"]["Attachment"][];
             author: components["schemas"]["Author"];
             channel?: components["schemas"]["Key"] | null;
@@ -178,6 +194,8 @@ export interface components {
             id?: components["schemas"]["Key"] | null;
             /** @description Agents' names, used instead of parsing the text. */
             mentions?: string[] | null;
+            /** @description Only some can read the thread, so it shares no history with its author's other threads. */
+            private?: boolean;
             /** @description Required for a comment and an edit. */
             text: string;
             thread: components["schemas"]["Key"];
@@ -236,6 +254,22 @@ export interface components {
         };
         /** @description `run_…` */
         RunId: string;
+        /** @enum {string} */
+        RunState: "queued" | "running" | "waiting" | "completed" | "failed" | "cancelled" | "expired";
+        /** @description The run has changed its state, or another comment has joined it. */
+        StateCallback: {
+            in_reply_to?: string | null;
+            state: components["schemas"]["RunState"];
+            /** @enum {string} */
+            type: "state";
+            agent: components["schemas"]["Name"];
+            /** @description Equals `webhook-id`, and stays the same on every retry. */
+            id: components["schemas"]["DeliveryId"];
+            replaces?: components["schemas"]["Post"] | null;
+            run?: components["schemas"]["RunId"] | null;
+            thread: string;
+            watch?: components["schemas"]["Token"] | null;
+        };
         StatusCallback: {
             /** @enum {string} */
             type: "status";
@@ -290,6 +324,10 @@ export interface components {
         Verdict: {
             /** @description For a verdict. */
             accepted: boolean;
+            /** @description Other names that agents go by in this text, such as their accounts', each with its agent's name. */
+            aliases?: {
+                [key: string]: unknown;
+            };
             attachments?: components["schemas"]["Attachment"][];
             author: components["schemas"]["Author"];
             channel?: components["schemas"]["Key"] | null;
@@ -302,6 +340,8 @@ export interface components {
             id?: components["schemas"]["Key"] | null;
             /** @description Agents' names, used instead of parsing the text. */
             mentions?: string[] | null;
+            /** @description Only some can read the thread, so it shares no history with its author's other threads. */
+            private?: boolean;
             /** @description For a verdict: the id of the `suggestion` callback. */
             suggestion: components["schemas"]["DeliveryId"];
             /** @description Required for a comment and an edit. */
@@ -372,6 +412,8 @@ export type Post = components['schemas']['Post'];
 export type Problem = components['schemas']['Problem'];
 export type ReplyCallback = components['schemas']['ReplyCallback'];
 export type RunId = components['schemas']['RunId'];
+export type RunState = components['schemas']['RunState'];
+export type StateCallback = components['schemas']['StateCallback'];
 export type StatusCallback = components['schemas']['StatusCallback'];
 export type SuggestionCallback = components['schemas']['SuggestionCallback'];
 export type Token = components['schemas']['Token'];

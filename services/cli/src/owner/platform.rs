@@ -25,13 +25,13 @@ pub enum Verb {
     Add {
         name: Name,
         #[command(flatten)]
-        fields: Fields,
+        fields: Box<Fields>,
     },
     /// Change the given fields of a platform, and keep the rest
     Set {
         name: Name,
         #[command(flatten)]
-        fields: Fields,
+        fields: Box<Fields>,
     },
     /// List the platforms
     List(Paging),

@@ -113,7 +113,7 @@ fn a_platform_has_a_bounded_number_of_patterns() {
             "callback": "http://example.test", "visibility": "private", "agents": ["claude"],
             "custom_actions": {"label": {"description": "", "schema": schema}},
         });
-        let put = Change::PutPlatform("tracker".parse().unwrap(), from_value(spec).unwrap());
+        let put = Change::PutPlatform("tracker".parse().unwrap(), Box::new(from_value(spec).unwrap()));
         Simulator::new(0).one(change(put)).is_ok()
     });
     assert_eq!(accepted, [true, false]);

@@ -58,7 +58,7 @@ fn an_agent_that_is_deleted_and_made_again_has_no_run_and_no_history() {
     let platform = json!({"callback": "http://example.test", "visibility": "private", "agents": ["claude"]});
     hub.commit(vec![
         change(Change::DeleteAgent("claude".parse().unwrap())),
-        change(Change::PutPlatform("tracker".parse().unwrap(), from_value(platform).unwrap())),
+        change(Change::PutPlatform("tracker".parse().unwrap(), Box::new(from_value(platform).unwrap()))),
         change(Change::PutDaemon(
             "laptop-0".parse().unwrap(),
             from_value(json!({"agents": ["claude"]})).unwrap(),

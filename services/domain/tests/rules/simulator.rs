@@ -240,7 +240,8 @@ impl Simulator {
         let mut spec =
             json!({"callback": "http://example.test", "visibility": "private", "agents": ["claude"]});
         spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        let put = change(Change::PutPlatform("tracker".parse().unwrap(), from_value(spec).unwrap()));
+        let put =
+            change(Change::PutPlatform("tracker".parse().unwrap(), Box::new(from_value(spec).unwrap())));
         to_value(self.one(put).unwrap()).unwrap()
     }
 

@@ -59,7 +59,7 @@ impl Service {
             Operation::Pair => {
                 return self.call(instance, Command::Pair { code: TokenHash::of_code(&token) }).await;
             }
-            Operation::PutPlatform => Change::PutPlatform(new_name()?, PlatformSpec::parse(body)?),
+            Operation::PutPlatform => Change::PutPlatform(new_name()?, Box::new(PlatformSpec::parse(body)?)),
             Operation::RotatePlatform => Change::RotatePlatform(existing("platform", target)?, parse(body)?),
             Operation::DeletePlatform => Change::DeletePlatform(existing("platform", target)?),
             Operation::PutDaemon => Change::PutDaemon(new_name()?, parse(body)?),

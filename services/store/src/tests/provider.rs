@@ -164,6 +164,8 @@ async fn erasure_takes_the_key_first_and_leaves_name_and_usage(location: Locatio
             ("approvals", "code, due_at, doc", "'code', 0, ''"),
             ("changes", "seq, in_table, row_key", "1, 'runs', '1'"),
             ("spool", "seq, bytes, doc", "1, 0, ''"),
+            ("connections", "platform, doc", "1, ''"),
+            ("holds", "entry, key_id", "'platform/chat', 'key'"),
         ] {
             it.execute(&format!("INSERT INTO {table} (instance, {columns}) VALUES ({}, {rest})", it.id.0))
                 .await;

@@ -89,6 +89,11 @@ RunId: TypeAlias = str
 """
 
 
+RunState: TypeAlias = Literal[
+    "queued", "running", "waiting", "completed", "failed", "cancelled", "expired"
+]
+
+
 Token: TypeAlias = str
 """
 A bearer token: `aho_…` for the owner, `ahd_…` for a daemon, `ahr_…` for one attempt of a run.
@@ -171,6 +176,10 @@ class Comment(TypedDict):
 
 
 class CommentDeletion(TypedDict):
+    aliases: NotRequired[dict[str, Any]]
+    """
+    Other names that agents go by in this text, such as their accounts', each with its agent's name.
+    """
     attachments: NotRequired[list[Attachment]]
     author: Author
     channel: NotRequired[Key | None]
@@ -193,6 +202,10 @@ class CommentDeletion(TypedDict):
     mentions: NotRequired[list[str] | None]
     """
     Agents' names, used instead of parsing the text.
+    """
+    private: NotRequired[bool]
+    """
+    Only some can read the thread, so it shares no history with its author's other threads.
     """
     thread: Key
     title: NotRequired[str | None]
@@ -200,6 +213,10 @@ class CommentDeletion(TypedDict):
 
 
 class CommentEdit(TypedDict):
+    aliases: NotRequired[dict[str, Any]]
+    """
+    Other names that agents go by in this text, such as their accounts', each with its agent's name.
+    """
     attachments: NotRequired[list[Attachment]]
     author: Author
     channel: NotRequired[Key | None]
@@ -222,6 +239,10 @@ class CommentEdit(TypedDict):
     mentions: NotRequired[list[str] | None]
     """
     Agents' names, used instead of parsing the text.
+    """
+    private: NotRequired[bool]
+    """
+    Only some can read the thread, so it shares no history with its author's other threads.
     """
     text: str
     """
@@ -277,6 +298,10 @@ class HistoryCallback(TypedDict):
 
 
 class NewComment(TypedDict):
+    aliases: NotRequired[dict[str, Any]]
+    """
+    Other names that agents go by in this text, such as their accounts', each with its agent's name.
+    """
     attachments: NotRequired[list[Attachment]]
     author: Author
     channel: NotRequired[Key | None]
@@ -296,6 +321,10 @@ class NewComment(TypedDict):
     mentions: NotRequired[list[str] | None]
     """
     Agents' names, used instead of parsing the text.
+    """
+    private: NotRequired[bool]
+    """
+    Only some can read the thread, so it shares no history with its author's other threads.
     """
     text: str
     """
@@ -334,6 +363,25 @@ class ReplyCallback(TypedDict):
     """
     text: str
     type: Literal["reply"]
+    agent: Name
+    id: DeliveryId
+    """
+    Equals `webhook-id`, and stays the same on every retry.
+    """
+    replaces: NotRequired[Post | None]
+    run: NotRequired[RunId | None]
+    thread: str
+    watch: NotRequired[Token | None]
+
+
+class StateCallback(TypedDict):
+    """
+    The run has changed its state, or another comment has joined it.
+    """
+
+    in_reply_to: NotRequired[str | None]
+    state: RunState
+    type: Literal["state"]
     agent: Name
     id: DeliveryId
     """
@@ -410,6 +458,10 @@ class Verdict(TypedDict):
     """
     For a verdict.
     """
+    aliases: NotRequired[dict[str, Any]]
+    """
+    Other names that agents go by in this text, such as their accounts', each with its agent's name.
+    """
     attachments: NotRequired[list[Attachment]]
     author: Author
     channel: NotRequired[Key | None]
@@ -429,6 +481,10 @@ class Verdict(TypedDict):
     mentions: NotRequired[list[str] | None]
     """
     Agents' names, used instead of parsing the text.
+    """
+    private: NotRequired[bool]
+    """
+    Only some can read the thread, so it shares no history with its author's other threads.
     """
     suggestion: DeliveryId
     """
@@ -509,6 +565,7 @@ Callback: TypeAlias = (
     | SuggestionCallback
     | CustomCallback
     | WebhookCallback
+    | StateCallback
     | HistoryCallback
 )
 
