@@ -43,6 +43,7 @@ const KNOWN_TYPES: Record<Callback["type"], true> = {
   custom: true,
   webhook: true,
   history: true,
+  state: true,
 };
 
 /** Verifies a callback, drops it if it is a repeat, and decides the answer. */
