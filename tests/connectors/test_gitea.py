@@ -1,6 +1,7 @@
 """Against a real Gitea. The scenarios are parts of one test, so that they share one server under xdist too."""
 
 import base64
+import itertools
 import json
 import os
 import subprocess
@@ -139,8 +140,19 @@ def a_bot_that_is_no_admin_catches_up_with_no_list_of_repositories(gitea, hub):
 
     hub.kill()
     till.miss(number, "@claude I only read", STRANGER)
-    comment = till.miss(number, "@claude see the log")
-    till.call("POST", f"/issues/comments/{comment}/assets", user=MEMBER, files={"attachment": ("trace.log", b"boom")})
+
+    def comment_with_a_file():
+        """Gitea's page saves both at once. Over the API, a file that comes seconds later counts as an edit."""
+        path = f"/issues/comments/{till.say(number, text := f'@claude see log {next(tries)}')}"
+        till.call("POST", f"{path}/assets", user=MEMBER, files={"attachment": ("trace.log", b"boom")})
+        eventually(lambda: till.gitea.has_given_up_on(text), "the webhook's failure")
+        saved = till.call("GET", path)
+        if saved["updated_at"] != saved["created_at"]:
+            till.call("PATCH", path, {"body": "Never mind."}, MEMBER)
+        return saved["updated_at"] == saved["created_at"]
+
+    tries = itertools.count()
+    eventually(comment_with_a_file)
     hub.start()
     assert wakes(hub, 3) == [(MEMBER, "wake.queued"), (MEMBER, "wake.queued"), (STRANGER, "wake.refused")]
     run = daemon.connect().next_run()

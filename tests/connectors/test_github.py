@@ -164,7 +164,7 @@ def test_the_poll_alone_reads_every_page_and_takes_no_webhook(bare, site):
 
 def test_what_the_poll_finds_edited_has_not_its_authors_standing(bare, site):
     """Anybody who can write to the repository could have made the edit."""
-    stage = bare.put({"users": [ADMIN]})
+    stage = bare.put()
     site.add(site.thread(), ADMIN, "@claude deploy", edits=5)
     wake = eventually(lambda: stage.hub.ledger("wake."))[0]
     assert (wake["kind"], wake["author"]["id"]) == ("wake.refused", f"edited:{site.user_of(ADMIN)['id']}")

@@ -14,7 +14,8 @@ use serde_json::Value;
 use crate::{Error, Result};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(15);
-const MOST_BYTES: usize = 16 << 20;
+/// Of one answer, and of what is kept from the pages of one list.
+pub(crate) const MOST_BYTES: usize = 16 << 20;
 
 pub(crate) struct Answer {
     pub status: StatusCode,
@@ -141,4 +142,8 @@ pub(crate) fn part(file: &File) -> Result<Part> {
         .file_name(file.name.clone())
         .mime_str(&file.media_type)
         .map_err(|_| Error::refused("invalid media type"))
+}
+
+pub(crate) fn is_too_much(kept: &[Value]) -> bool {
+    kept.iter().map(|it| it.to_string().len()).sum::<usize>() > MOST_BYTES
 }

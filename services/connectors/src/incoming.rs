@@ -1,5 +1,7 @@
 //! What every connector does in making an event of a comment.
 
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use agenthub_protocol::connector::ConnectorKind;
@@ -8,10 +10,12 @@ use agenthub_protocol::event::{Attachment, Author, Event, EventType};
 use agenthub_protocol::limits;
 use agenthub_protocol::name::{Key, fold};
 use futures_util::future::join_all;
+use regex::Regex;
 use reqwest::RequestBuilder;
 
 use crate::http::{TIMEOUT, exchange};
 use crate::site::Site;
+use crate::text::pattern;
 use crate::{Error, Result};
 
 /// Of a comment's text, and of all its files. Encoded, both fit in one event.
@@ -20,6 +24,9 @@ const MOST_FILE_BYTES: usize = 500 << 10;
 const MOST_FILES: usize = 10;
 /// Slack and Feishu wait 3 seconds for a webhook's answer, and have no poll to fall back on.
 const HURRIED_FILES_WITHIN: Duration = Duration::from_secs(2);
+
+/// A number, Mattermost's or Slack's.
+static ID: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(\d+|[a-z0-9]{26}|[A-Z][A-Z0-9]{8,})$"));
 
 /// Anything else is not worth a lookup or a ledger entry.
 pub(crate) fn may_mention(text: &str) -> bool {
@@ -44,6 +51,15 @@ pub(crate) fn author(id: &str, name: &str, role: Option<&str>, bot: bool) -> Res
     Ok(Author { id: key(id)?, name, role: role.map(str::to_owned), bot })
 }
 
+/// By the id, or by one of the names after it. Anybody can take a listed id as a name, so that does not count.
+fn is_listed(list: &BTreeSet<String>, id_and_names: &[&str]) -> bool {
+    list.iter().any(|entry| {
+        let wanted = fold(entry.trim_start_matches(['@', '#']));
+        let candidates = if ID.is_match(entry) { 1 } else { id_and_names.len() };
+        id_and_names.iter().take(candidates).any(|it| fold(it) == wanted)
+    })
+}
+
 /// A file on a comment.
 pub(crate) struct Remote {
     pub name: String,
@@ -55,12 +71,9 @@ pub(crate) struct Remote {
 }
 
 impl Site {
+    /// Its id comes first.
     pub(crate) fn listens_to(&self, names: &[&str]) -> bool {
-        let channels = &self.spec.channels;
-        channels.is_empty()
-            || channels
-                .iter()
-                .any(|listed| names.iter().any(|name| fold(name) == fold(listed.trim_start_matches('#'))))
+        self.spec.channels.is_empty() || is_listed(&self.spec.channels, names)
     }
 
     /// A file that is too large or too slow, or a stranger's, comes without its content.
@@ -97,10 +110,7 @@ impl Site {
         login: &str,
         text: &str,
     ) -> Result<Event> {
-        let is_listed = |listed: &String| {
-            listed == author.id.as_str() || fold(listed.trim_start_matches('@')) == fold(login)
-        };
-        if !self.spec.users.is_empty() && !self.spec.users.iter().any(is_listed) {
+        if !self.spec.users.is_empty() && !is_listed(&self.spec.users, &[author.id.as_str(), login]) {
             author.role = None;
         }
         let accounts = self.identities().await?.into_iter().filter(|(bot, it)| it.name != bot.agent.as_str());
@@ -125,4 +135,18 @@ pub(crate) fn amendment(thread: &str, id: &str, by: &str, text: Option<&str>) ->
 /// For a platform that does not say how large a file is.
 pub(crate) fn share_of_room(files: usize) -> usize {
     MOST_FILE_BYTES / files.clamp(1, MOST_FILES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_does_not_pass_for_a_listed_id() {
+        let list = ["42", "q7w8e9r0t1y2u3i4o5p6a7s8d9", "C024BE91L", "@Alice"].map(str::to_owned).into();
+        for id in ["42", "q7w8e9r0t1y2u3i4o5p6a7s8d9", "C024BE91L"] {
+            assert!(is_listed(&list, &[id, "bob"]) && !is_listed(&list, &["7", &id.to_lowercase()]), "{id}");
+        }
+        assert!(is_listed(&list, &["7", "alice"]));
+    }
 }

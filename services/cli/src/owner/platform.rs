@@ -136,7 +136,12 @@ impl Fields {
             spec = PlatformSpec { actions: [].into(), ..PlatformSpec::new(None, spec.visibility, []) };
         }
         spec.callback = self.callback.or(spec.callback);
-        spec.visibility = self.visibility.unwrap_or(spec.visibility);
+        let was = spec.visibility;
+        spec.visibility = self.visibility.unwrap_or(was);
+        if spec.connector.is_some() && spec.visibility != was {
+            spec.custom_actions.clear();
+            spec.offer_all_of_its_connector();
+        }
         spec.agents = self.agents.map_or(spec.agents, FromIterator::from_iter);
         spec.actions = self.actions.map_or(spec.actions, FromIterator::from_iter);
         spec.custom_actions = self.custom_actions.unwrap_or(spec.custom_actions);

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{WHISPERS, call, get};
 use crate::Result;
 use crate::error::unless_refused;
-use crate::http::{list, millis, some_text, text};
+use crate::http::{is_too_much, list, millis, some_text, text};
 use crate::incoming::{Remote, amendment, author, fitted, key, may_mention, share_of_room};
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::{FACTS_LAST, Site};
@@ -125,7 +125,7 @@ pub(super) async fn poll(listener: &Listener<'_>, cursors: Cursors) -> Result<()
         latest = new.iter().map(|it| millis(&it["created_at"])).fold(latest, i64::max);
         missed.extend(new.iter().copied().filter(|it| may_mention(&text(&it["raw"]))).cloned());
         let oldest = posts.iter().filter_map(|it| it["id"].as_i64()).min();
-        if new.len() < posts.len() || oldest.is_none() || oldest == before {
+        if new.len() < posts.len() || oldest.is_none() || oldest == before || is_too_much(&missed) {
             break;
         }
         before = oldest;

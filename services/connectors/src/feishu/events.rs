@@ -1,5 +1,6 @@
 //! Feishu's webhooks. The app's encrypt key both signs and encrypts them.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use aes::Aes256;
@@ -17,7 +18,7 @@ use subtle::ConstantTimeEq;
 use super::call;
 use crate::hook::{Hook, Received, Verified, is_within};
 use crate::http::{list, nested, some_text, text};
-use crate::incoming::{Remote, author, key, may_mention, share_of_room};
+use crate::incoming::{Remote, author, comment_text, fitted, key, may_mention, share_of_room};
 use crate::site::Site;
 use crate::text::{UNSEEN, pattern};
 use crate::{Error, Result};
@@ -26,6 +27,7 @@ use crate::{Error, Result};
 const SIGNED_WITHIN_SECS: u64 = 24 * 3600;
 /// The one request that has no signature is this small, which leaves little to learn from its refusal.
 const LARGEST_CHALLENGE: usize = 512;
+const MOST_MENTIONS: usize = 200;
 
 static MENTION_KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r"@_user_[0-9]+"));
 
@@ -69,18 +71,22 @@ pub(super) fn plain_text(content: &Value, mentions: &Value, name_of: impl Fn(&Va
         list(&content["content"]).iter().map(|line| list(line).iter().map(element).collect::<String>());
     let of_card = list(&content["body"]["elements"]).iter().map(|it| &it["content"]);
     let whole = [&content["title"], &content["text"]].into_iter().chain(of_card).filter_map(some_text);
-    let keyed = Vec::from_iter(whole.chain(lines)).join("\n");
+    // Each key grows into a name, so both are bounded first.
+    let keyed = comment_text(&Vec::from_iter(whole.chain(lines)).join("\n"));
+    let names =
+        list(mentions).iter().take(MOST_MENTIONS).map(|it| (text(&it["key"]), fitted(&name_of(it), 200)));
+    let names: HashMap<_, _> = names.collect();
     let named = MENTION_KEY.replace_all(&keyed, |found: &Captures| {
         let key = found.get_match();
-        let Some(mention) = list(mentions).iter().find(|it| it["key"] == key.as_str()) else {
+        let Some(name) = names.get(key.as_str()) else {
             return key.as_str().to_owned();
         };
         // Feishu lets a mention touch a word, where the hub would see an email address or another name.
         let gap = |next: Option<char>| if next.is_some_and(|c| c.is_ascii_alphanumeric()) { " " } else { "" };
         let (before, after) = (keyed[..key.start()].chars().next_back(), keyed[key.end()..].chars().next());
-        format!("{}@{}{}", gap(before), name_of(mention), gap(after))
+        format!("{}@{}{}", gap(before), name, gap(after))
     });
-    named.into_owned()
+    comment_text(&named)
 }
 
 pub(super) async fn receive(site: &Site, Verified { hook, bot, secret }: Verified<'_>) -> Result<Received> {

@@ -12,7 +12,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
-use crate::http::{self, list, some_text, text};
+use crate::http::{self, MOST_BYTES, list, some_text, text};
 use crate::platform::Identity;
 use crate::site::{Bot, Site};
 use crate::{Error, Result};
@@ -20,6 +20,7 @@ use crate::{Error, Result};
 /// Half of an installation token's life.
 const TOKEN_LASTS: Duration = Duration::from_mins(30);
 const MOST_PAGES: usize = 40;
+const MOST_ITEMS: usize = 4000;
 
 pub(super) fn is_github(site: &Site) -> bool {
     site.spec.kind == ConnectorKind::Github
@@ -136,7 +137,7 @@ impl<'a> Repository<'a> {
 
     /// Every page, up to a few thousand items.
     pub(super) async fn list(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Vec<Value>> {
-        let mut items = Vec::new();
+        let (mut items, mut bytes) = (Vec::new(), 0);
         for page in 1..=MOST_PAGES {
             let request = self.request(Method::GET, path).await?.query(query).query(&[
                 ("page", page),
@@ -145,12 +146,13 @@ impl<'a> Repository<'a> {
             ]);
             let answer = http::send(request).await?.succeeded()?;
             let found = answer.json()?;
-            items.extend_from_slice(list(&found));
+            items.extend(list(&found).iter().take(MOST_ITEMS - items.len()).cloned());
+            bytes += answer.body.len();
             // Gitea gives some lists a total and no link.
             let total = answer.header("x-total-count").and_then(|it| it.parse().ok()).unwrap_or(0);
             let has_more =
                 answer.header("link").is_some_and(|it| it.contains(r#"rel="next""#)) || items.len() < total;
-            if !has_more || list(&found).is_empty() {
+            if !has_more || list(&found).is_empty() || items.len() == MOST_ITEMS || bytes > MOST_BYTES {
                 break;
             }
         }

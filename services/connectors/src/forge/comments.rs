@@ -96,13 +96,8 @@ impl Written<'_> {
         } else {
             self.role(&name).await?
         };
-        // An altered comment does not get through the list of users by its author's name either.
-        let login = if self.may_be_altered { String::new() } else { text(&user["login"]) };
         if self.may_be_altered {
-            author.id = key(format!("edited:{}", author.id))?;
-            author.role = author
-                .role
-                .map(|role| if ["owner", "admin"].contains(&&*role) { "member".to_owned() } else { role });
+            (author.id, author.role) = (key(format!("edited:{}", author.id))?, None);
         }
         let mut title = some_text(&issue["title"]).map(|it| fitted(&it, 1000));
         if kind == Kind::Line {
@@ -120,7 +115,7 @@ impl Written<'_> {
             private: !is_public,
             title,
             url: some_text(&comment["html_url"]),
-            ..site.comment(&self.thread(), &kind.id_of(comment), author, &login, &body).await?
+            ..site.comment(&self.thread(), &kind.id_of(comment), author, &text(&user["login"]), &body).await?
         };
         let bot = site.identities().await?[0].0;
         let files = list(&comment["assets"]).iter().map(|asset| {

@@ -1,7 +1,7 @@
 //! Neither forge sends a webhook twice, so each repository is also read. That alone serves a hub with no
 //! public address.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use agenthub_protocol::event::AnyEvent;
 use jiff::Timestamp;
@@ -71,6 +71,7 @@ async fn read(listener: &Listener<'_>, name: &str, cursors: &Cursors) -> Result<
     }
     found.retain(|(_, it)| millis(&it["created_at"]) >= since && may_mention(&text(&it["body"])));
     found.sort_by_key(|(_, it)| millis(&it["created_at"]));
+    let by_number: HashMap<_, _> = issues.iter().map(|it| (text(&it["number"]), it)).collect();
     for (kind, comment) in &found {
         let parent = [&comment["issue_url"], &comment["pull_request_url"]]
             .map(text)
@@ -80,7 +81,7 @@ async fn read(listener: &Listener<'_>, name: &str, cursors: &Cursors) -> Result<
             .filter(|_| *kind == Kind::Comment)
             .map_or_else(|| text(&comment["number"]), |url| url.rsplit('/').take(1).collect());
         let unlisted = json!({"number": number});
-        let issue = issues.iter().find(|it| text(&it["number"]) == number).unwrap_or(&unlisted);
+        let issue = by_number.get(&number).copied().unwrap_or(&unlisted);
         // An issue is updated by much besides its text, so only a fresh one is sure to be its author's.
         let may_be_altered = was_edited(comment);
         let written = Written {
@@ -121,8 +122,11 @@ pub(super) async fn reviews(
         let lines =
             through.list(&["pulls", &number, "reviews", &text(&review["id"]), "comments"], &[]).await?;
         for (kind, comment) in lines.iter().map(|it| (Kind::Line, it)).chain([(Kind::Review, review)]) {
-            let may_be_altered =
-                kind == Kind::Line && millis(&comment["updated_at"]) > submitted_at(review) + 1000;
+            // GitHub does not say whether a summary was edited.
+            let may_be_altered = match kind {
+                Kind::Line => millis(&comment["updated_at"]) > submitted_at(review) + 1000,
+                _ => is_github(site),
+            };
             events.extend(
                 Written { site, repository, issue, kind, comment, permissions: &Value::Null, may_be_altered }
                     .event()

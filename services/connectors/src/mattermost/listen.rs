@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{author_of, call, get, is_written, permalink, written};
 use crate::error::unless_refused;
-use crate::http::{list, millis, nested, some_text, text};
+use crate::http::{is_too_much, list, millis, nested, some_text, text};
 use crate::incoming::{Remote, amendment, key, may_mention};
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::{Bot, Site};
@@ -93,7 +93,7 @@ async fn catch_up(listener: &Listener<'_>, bot: &Bot, part: &str, cursors: &Curs
             missed.extend(written(&posts).into_iter().filter(is_missed).filter(is_wanted).cloned());
             let oldest =
                 list(&posts["order"]).get(PAGE - 1).map(|id| millis(&posts["posts"][text(id)]["create_at"]));
-            if oldest.is_none_or(|at| at < since) {
+            if oldest.is_none_or(|at| at < since) || is_too_much(&missed) {
                 break;
             }
         }
