@@ -52,7 +52,8 @@ async fn work_goes_on_without_a_restart(backend: Backend) {
     // Neither the delivery nor the new connection can be recorded.
     stage.hub.set_disk_full(true).await;
     open_gate.send(true).unwrap();
-    let mut link = stage.laptop.open().await.unwrap();
+    // Postgres's connections were ended too, and the first lookup may meet one of those.
+    let mut link = eventually("a socket", async || stage.laptop.open().await.ok()).await;
     link.send(&stage.laptop.hello(json!({"running": [attempt_of(&run)]}))).await;
     for _ in 0..3 {
         stage.tracker.send(&mention("t")).await.expect(503);

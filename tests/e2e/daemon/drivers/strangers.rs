@@ -86,7 +86,8 @@ async fn a_crash_is_reported_and_a_flood_does_not_grow_memory() {
         let before = peak_kib(&mut laptop);
         laptop.release("flood");
         laptop.ask(&mention("flood"), "completed").await;
-        let growth = peak_kib(&mut laptop) - before;
+        // The kernel's count is approximate, and can fall a little when a resting daemon unmaps pages.
+        let growth = peak_kib(&mut laptop).saturating_sub(before);
         println!("{driver}: 200 MB of output added {growth} KiB to the peak");
         assert!(growth < 40 << 10, "{driver}: {growth} KiB");
     }
