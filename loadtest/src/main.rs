@@ -7,6 +7,7 @@ mod faults;
 mod parties;
 mod platform;
 mod programs;
+mod wait;
 
 use std::fmt::Display;
 use std::process::ExitCode;

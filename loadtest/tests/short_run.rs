@@ -6,14 +6,19 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-fn measure(arguments: &str) -> Value {
+fn report_of(arguments: &str) -> Value {
     let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
-        .args("--json --duration 1 --rate 50 --concurrency 16 --daemons 3 --platforms 2".split(' '))
-        .args(arguments.split(' '))
+        .args(arguments.split_whitespace())
+        .arg("--json")
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn measure(arguments: &str) -> Value {
+    let report =
+        report_of(&format!("--duration 1 --rate 50 --concurrency 16 --daemons 3 --platforms 2 {arguments}"));
     assert_eq!(report["check"]["faults"], json!({}));
     report
 }
@@ -65,13 +70,8 @@ fn the_proxy_can_be_left_out() {
 
 #[test]
 fn every_figure_of_the_daemon_is_measured() {
-    let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
-        .args("daemon --json --files 20 --samples 1 --output-mb 1".split(' '))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let report: serde_json::Map<_, _> = serde_json::from_slice(&output.stdout).unwrap();
-    for (name, figure) in &report {
+    let report = report_of("daemon --files 20 --samples 1 --output-mb 1");
+    for (name, figure) in report.as_object().unwrap() {
         let number = figure.get("median").or(figure.get("resident_kib")).unwrap_or(figure);
         assert!(0.0 < number.as_f64().unwrap(), "{name}: {figure}");
     }
@@ -79,14 +79,10 @@ fn every_figure_of_the_daemon_is_measured() {
 
 #[test]
 fn progress_is_measured_on_one_hub_and_on_a_cluster() {
-    for layout in [None, Some("--cluster")] {
-        let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
-            .args("progress --json --runs 4 --daemons 2 --rate 20 --rounds 1".split(' '))
-            .args("--duration 1 --settle 0 --slow-duration 1".split(' ').chain(layout))
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-        let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    for layout in ["", "--cluster"] {
+        let report = report_of(&format!(
+            "progress --runs 4 --daemons 2 --rate 20 --rounds 1 --duration 1 --settle 0 --slow-duration 1 {layout}"
+        ));
         for figure in ["/quiet/reply_ms/p50", "/flooded/reply_ms/p99", "/slow_platform/peak_mib"] {
             assert!(0.0 < report.pointer(figure).unwrap().as_f64().unwrap(), "{figure}: {report}");
         }
@@ -95,25 +91,15 @@ fn progress_is_measured_on_one_hub_and_on_a_cluster() {
 
 #[test]
 fn every_figure_of_triggers_and_the_ledger_is_measured() {
-    let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
-        .args("triggers --json --triggers 50 --rounds 1 --entries 6000".split(' '))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let report: serde_json::Map<_, _> = serde_json::from_slice(&output.stdout).unwrap();
-    for (name, figure) in &report {
+    let report = report_of("triggers --triggers 50 --rounds 1 --entries 6000");
+    for (name, figure) in report.as_object().unwrap() {
         assert!(0.0 < figure.get("p99").unwrap_or(figure).as_f64().unwrap(), "{name}: {figure}");
     }
 }
 
 #[test]
 fn a_migration_is_measured_both_ways() {
-    let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
-        .args("migration --json --entries 3000 --concurrency 16 --daemons 2".split(' '))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let report = report_of("migration --entries 3000 --concurrency 16 --daemons 2");
     for way in ["away", "back"] {
         for figure in ["secs", "refused_secs", "comments"] {
             assert!(0.0 < report[way][figure].as_f64().unwrap(), "{report}");
@@ -123,12 +109,7 @@ fn a_migration_is_measured_both_ways() {
 
 #[test]
 fn every_connector_is_measured() {
-    let output = Command::new(env!("CARGO_BIN_EXE_agenthub-loadtest"))
-        .args("connectors --json --mentions 20 --rounds 1 --sockets 5".split(' '))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let report = report_of("connectors --mentions 20 --rounds 1 --sockets 5");
     let rates = report["per_second"].as_object().unwrap();
-    assert!(rates.len() == 9 && rates.values().all(|rate| rate.as_f64() > Some(0.0)), "{report}");
+    assert!(rates.len() == 10 && rates.values().all(|rate| rate.as_f64() > Some(0.0)), "{report}");
 }

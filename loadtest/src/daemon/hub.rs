@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::PATIENCE;
+use crate::wait::PATIENCE;
 
 pub struct Hub(TcpListener);
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use agenthub_protocol::Access;
 use agenthub_protocol::frame::Outcome;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use procfs::process::{Process, all_processes};
 use tokio::time::sleep;
 
@@ -17,11 +17,11 @@ use self::hub::{Hub, Link};
 use self::machine::Machine;
 pub use self::report::Report;
 use self::report::{Memory, Samples};
+use crate::wait::until;
 
 /// For the daemon to finish what follows a start or a run.
 const SETTLE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(1);
-const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -121,26 +121,17 @@ async fn time_cancelling(
         let run = link.offer(agent, Access::Write, "write0").await?;
         let is_sleeper = |process: &Process| process.cmdline().is_ok_and(|words| words == machine.sleeper());
         let mut sleepers = Vec::new();
-        until("the agent to start", POLL * 20, || {
+        until("the agent to start", POLL * 20, async || {
             sleepers = all_processes().into_iter().flatten().flatten().filter(is_sleeper).collect();
-            sleepers.len() == 3
+            Ok(sleepers.len() == 3)
         })
         .await?;
         let sent = Instant::now();
         link.cancel(&run).await?;
         let is_dead = |process: &Process| !process.stat().is_ok_and(|stat| stat.state != 'Z');
-        until("the agent to die", POLL, || sleepers.iter().all(is_dead)).await?;
+        until("the agent to die", POLL, async || Ok(sleepers.iter().all(is_dead))).await?;
         samples.record(sent.elapsed());
         link.finish(&run, Outcome::Cancelled).await?;
     }
     Ok(samples)
-}
-
-async fn until(what: &str, pause: Duration, mut condition: impl FnMut() -> bool) -> Result<()> {
-    let started = Instant::now();
-    while !condition() {
-        ensure!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        sleep(pause).await;
-    }
-    Ok(())
 }

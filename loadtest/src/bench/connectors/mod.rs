@@ -9,26 +9,31 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use agenthub_protocol::connector::ConnectorKind::{self, *};
-use agenthub_protocol::owner::PlatformSpec;
+
 use agenthub_sdk::Owner;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use self::site::Site;
 use super::report::mib;
 use super::sender::{Sender, Target};
 use super::server::{Choice, Server};
-use super::traffic::PATIENCE;
+use crate::wait::until;
+
 use super::{ledger_length, usage};
 use crate::cluster::Role;
 use crate::parties::Parties;
 
 const KINDS: [ConnectorKind; 8] = [Mattermost, Gitea, Github, Slack, Linear, Discourse, Zulip, Feishu];
 const IN_FLIGHT: u32 = 256;
+const POLL: Duration = Duration::from_millis(5);
+const NATIVE: &str = "native";
+/// Linear must be sent a first thought for each mention, so it is compared with a platform that asks for the same.
+const NATIVE_ANSWERED: &str = "native-answered";
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -46,7 +51,7 @@ pub struct Options {
 
 #[derive(Serialize)]
 pub struct Report {
-    /// By kind, and for `native` events.
+    /// By kind, and for native events.
     per_second: BTreeMap<String, f64>,
     sockets: u32,
     /// The growth in the servers' private memory.
@@ -59,16 +64,6 @@ pub async fn run(options: &Options, parties: &Parties) -> Result<Report> {
     let sockets_mib =
         options.server.serve(parties, async |server, parties| idle(options, server, parties).await).await?;
     Ok(Report { per_second, sockets: options.sockets, sockets_mib })
-}
-
-async fn until(what: &str, condition: impl AsyncFn() -> Result<bool>) -> Result<()> {
-    let wait = async {
-        while !condition().await? {
-            sleep(Duration::from_millis(5)).await;
-        }
-        Ok(())
-    };
-    timeout(PATIENCE, wait).await.with_context(|| format!("gave up waiting for {what}"))?
 }
 
 /// With no callbacks, apart from Linear's first thought, which it must have.
@@ -85,27 +80,32 @@ async fn ingest(options: &Options, server: &Server, parties: &Parties) -> Result
     let (owner, site) = (&server.instances(1).await?.remove(0), Site::start(parties).await?);
     // No daemon takes the runs, and no notice is to say so.
     owner.patch_settings(&serde_json::from_value(json!({"offline_notice_secs": 86_400}))?).await?;
-    let native: PlatformSpec =
-        serde_json::from_value(json!({"visibility": "private", "agents": ["claude"], "actions": []}))?;
-    let secret = owner.put_platform(&"native".parse()?, &native).await?.secret.context("no secret")?;
-    let sender =
-        Sender::new(server.addresses(Role::Ingress), vec![Target::new(owner.hub(), secret)?], IN_FLIGHT)?;
+    let mut targets = Vec::new();
+    for (name, actions, progress) in
+        [(NATIVE, json!([]), "final"), (NATIVE_ANSWERED, json!(["reply"]), "placeholder")]
+    {
+        let spec = json!({"visibility": "private", "agents": ["claude"], "callback": site.url, "actions": actions, "progress": progress});
+        let secret = owner.put_platform(&name.parse()?, &serde_json::from_value(spec)?).await?.secret;
+        targets.push(Target::new(owner.hub(), secret.context("no secret")?)?);
+    }
+    let sender = Sender::new(server.addresses(Role::Ingress), targets, IN_FLIGHT)?;
     for kind in KINDS {
         connect(owner, &kind.to_string(), kind, &site).await?;
     }
-    until("Mattermost's socket", async || Ok(site.sockets() == 1)).await?;
+    until("Mattermost's socket", POLL, async || Ok(site.sockets() == 1)).await?;
 
     let mut secs = BTreeMap::<String, f64>::new();
-    let kinds: Vec<_> = [None].into_iter().chain(KINDS.map(Some)).collect();
+    let natives = [NATIVE, NATIVE_ANSWERED].map(|name| (name.to_owned(), None));
+    let kinds: Vec<_> = natives.into_iter().chain(KINDS.map(|kind| (kind.to_string(), Some(kind)))).collect();
     for round in 0..options.rounds {
         // Each comes first in turn, since a growing database slows whatever comes later.
-        for kind in kinds.iter().cycle().skip(2 * round as usize).take(kinds.len()) {
-            let name = kind.map_or_else(|| "native".to_owned(), |kind| kind.to_string());
+        for (name, kind) in kinds.iter().cycle().skip(2 * round as usize).take(kinds.len()) {
+            let is_answered = name == NATIVE_ANSWERED || *kind == Some(Linear);
             let numbers = (1..=options.mentions).map(|number| round * options.mentions + number);
             let mentions: Vec<_> =
                 numbers.map(|number| payloads::mention(*kind, number)).collect::<Result<_>>()?;
-            // Linear's thoughts are entries too.
-            let entries = i64::from(options.mentions) * if *kind == Some(Linear) { 2 } else { 1 };
+            // A delivery is an entry too.
+            let entries = i64::from(options.mentions) * if is_answered { 2 } else { 1 };
             let (end, started) = (ledger_length(owner).await? + entries, Instant::now());
             match kind {
                 Some(kind @ (Mattermost | Zulip)) => site.push(*kind, mentions.into_iter().map(|it| it.body)),
@@ -114,8 +114,8 @@ async fn ingest(options: &Options, server: &Server, parties: &Parties) -> Result
                     let worker = async || {
                         while let Some(it) = rest.lock().ok().and_then(|mut rest| rest.next()) {
                             match kind {
-                                None => _ = sender.post(0, it.number, it.body).await?,
-                                Some(_) => sender.post_hook(&name, it.headers, it.body).await?,
+                                None => _ = sender.post(is_answered.into(), it.number, it.body).await?,
+                                Some(_) => sender.post_hook(name, it.headers, it.body).await?,
                             }
                         }
                         anyhow::Ok(())
@@ -123,7 +123,7 @@ async fn ingest(options: &Options, server: &Server, parties: &Parties) -> Result
                     try_join_all((0..IN_FLIGHT).map(|_| worker())).await?;
                 }
             }
-            until(&name, async || Ok(ledger_length(owner).await? >= end)).await?;
+            until(name, POLL, async || Ok(ledger_length(owner).await? >= end)).await?;
             *secs.entry(name.clone()).or_default() += started.elapsed().as_secs_f64();
             let latest = owner.runs(&serde_json::from_value(json!({"limit": 1}))?).await?.items;
             ensure!(latest.first().is_some_and(|run| run.platform.as_str() == name), "{name} woke nobody");
@@ -139,12 +139,12 @@ async fn idle(options: &Options, server: &Server, parties: &Parties) -> Result<f
     let (owner, site) = (&server.instances(1).await?.remove(0), Site::start(parties).await?);
     // The first pays for what all share.
     connect(owner, "first", Mattermost, &site).await?;
-    until("a socket", async || Ok(site.sockets() == 1)).await?;
+    until("a socket", POLL, async || Ok(site.sockets() == 1)).await?;
     let before = usage::of_families(&server.processes()?)?;
     for number in 0..options.sockets {
         connect(owner, &format!("chat-{number}"), Mattermost, &site).await?;
     }
-    until("all sockets", async || Ok(site.sockets() > options.sockets as usize)).await?;
+    until("all sockets", POLL, async || Ok(site.sockets() > options.sockets as usize)).await?;
     sleep(Duration::from_secs(2)).await;
     let grown: i64 = usage::of_families(&server.processes()?)?.private_kib_since(&before).values().sum();
     Ok(mib(grown.max(0).cast_unsigned()))
@@ -152,10 +152,11 @@ async fn idle(options: &Options, server: &Server, parties: &Parties) -> Result<f
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let native = self.per_second.get("native").copied().unwrap_or_default();
         writeln!(f, "Mentions a second, each a committed run:")?;
         for (name, rate) in &self.per_second {
-            writeln!(f, "  {name}: {rate:.0} ({:+.0}%)", 100.0 * (rate / native - 1.0))?;
+            let like = if *name == Linear.to_string() { NATIVE_ANSWERED } else { NATIVE };
+            let native = self.per_second.get(like).copied().unwrap_or_default();
+            writeln!(f, "  {name}: {rate:.0} ({:+.0}% against {like})", 100.0 * (rate / native - 1.0))?;
         }
         write!(f, "{} idle Mattermost connections: {:.0} MiB", self.sockets, self.sockets_mib)
     }

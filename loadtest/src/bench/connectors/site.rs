@@ -83,7 +83,7 @@ async fn long_poll(State(shared): State<Arc<Shared>>) -> String {
 async fn look_up(request: Request) -> Json<Value> {
     if request.uri().path() == "/graphql" {
         return Json(
-            json!({"data": {"viewer": {"id": "1", "organization": {"id": "team"}}, "user": {"name": "bob"}}}),
+            json!({"data": {"viewer": {"id": "1", "organization": {"id": "team"}}, "user": {"name": "bob"}, "agentActivityCreate": {"success": true}}}),
         );
     }
     Json(json!({
