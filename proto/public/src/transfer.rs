@@ -17,6 +17,15 @@ pub const FORMAT: u32 = 1;
 /// A page is filled to about an eighth of this, and then one more row.
 pub const PAGE_BYTES: usize = 8 << 20;
 
+/// A page's format, which any version can read, whatever else has changed.
+pub fn format_of(page: &[u8]) -> serde_json::Result<u32> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    serde_json::from_slice(page).map(|Version { format }| format)
+}
+
 word_enum! {
     pub enum TransferState {
         Live,

@@ -1,5 +1,7 @@
 //! A platform's webhook: verified on its raw bytes, and only then read.
 
+use std::sync::OnceLock;
+
 use agenthub_protocol::event::AnyEvent;
 use agenthub_protocol::problem::Problem;
 use reqwest::header::HeaderMap;
@@ -10,8 +12,10 @@ use crate::site::{Bot, Site};
 use crate::{Error, Result};
 
 pub struct Hook<'a> {
-    pub headers: &'a HeaderMap,
-    pub body: &'a [u8],
+    headers: &'a HeaderMap,
+    pub(crate) body: &'a [u8],
+    /// Checking a signature can need it too.
+    parsed: OnceLock<Option<Value>>,
 }
 
 pub struct Verified<'a> {
@@ -38,14 +42,19 @@ impl Received {
     }
 }
 
-impl Hook<'_> {
+impl<'a> Hook<'a> {
+    pub fn new(headers: &'a HeaderMap, body: &'a [u8]) -> Self {
+        Self { headers, body, parsed: OnceLock::new() }
+    }
+
     pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 
-    pub(crate) fn json(&self) -> Result<Value> {
-        serde_json::from_slice(self.body)
-            .map_err(|_| Error::refused("the webhook is not JSON; set its content type to application/json"))
+    pub(crate) fn json(&self) -> Result<&Value> {
+        self.parsed.get_or_init(|| serde_json::from_slice(self.body).ok()).as_ref().ok_or_else(|| {
+            Error::refused("the webhook is not JSON; set its content type to application/json")
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use agenthub_outbound::{retry_after, unanswered};
+use agenthub_outbound::{read_up_to, retry_after, unanswered};
 use agenthub_protocol::action::File;
 use agenthub_protocol::callback::{CallbackAnswer, is_rejection};
 use jiff::Timestamp;
@@ -37,13 +37,9 @@ pub(crate) async fn exchange(
     timeout: Duration,
     most_bytes: usize,
 ) -> Result<Answer> {
-    let (mut response, mut body) = (request.timeout(timeout).send().await.map_err(no_answer)?, Vec::new());
-    while let Some(piece) = response.chunk().await.map_err(no_answer)? {
-        if body.len() + piece.len() > most_bytes {
-            return Err(Error::refused(format_args!("the answer is over {most_bytes} bytes")));
-        }
-        body.extend_from_slice(&piece);
-    }
+    let mut response = request.timeout(timeout).send().await.map_err(no_answer)?;
+    let body = read_up_to(most_bytes, &mut response).await.map_err(no_answer)?;
+    let body = body.ok_or_else(|| Error::refused(format_args!("the answer is over {most_bytes} bytes")))?;
     Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
 }
 

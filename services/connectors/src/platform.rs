@@ -53,6 +53,13 @@ pub(crate) struct At<'a> {
     pub in_reply_to: Option<&'a str>,
 }
 
+impl<'a> At<'a> {
+    /// Where a thread is `CHANNEL/ROOT`. A rule can post to a channel with no root.
+    pub(crate) fn channel_and_root(&self) -> (&'a str, &'a str) {
+        self.thread.split_once('/').unwrap_or((self.thread, ""))
+    }
+}
+
 /// A comment that is there already.
 pub(crate) struct Earlier {
     pub id: String,

@@ -20,7 +20,7 @@ pub(crate) fn routes() -> Routes {
     responses((status = 200, description = "OK", body = Page<Agent>)),
 )]
 async fn list_agents(owner: Owner, Query(query): Query<NameQuery>) -> Reply {
-    show(&by_name(owner.catalog.agents(), &query, |agent| view::agent(agent))?)
+    show(&by_name(owner.catalog().agents(), &query, |agent| view::agent(agent))?)
 }
 
 /// Show an agent
@@ -29,7 +29,7 @@ async fn list_agents(owner: Owner, Query(query): Query<NameQuery>) -> Reply {
     responses((status = 200, description = "OK", body = Agent)),
 )]
 async fn get_agent(owner: Owner, Path(name): Path) -> Reply {
-    show(&view::agent(named(owner.catalog.agents(), "agent", &name)?))
+    show(&view::agent(named(owner.catalog().agents(), "agent", &name)?))
 }
 
 /// Create or replace an agent

@@ -23,7 +23,7 @@ pub(crate) fn routes() -> Routes {
     responses((status = 200, description = "OK", body = Page<Daemon>)),
 )]
 async fn list_daemons(owner: Owner, Query(query): Query<NameQuery>) -> Reply {
-    let Page { items, next } = by_name(owner.catalog.daemons(), &query, |daemon| daemon)?;
+    let Page { items, next } = by_name(owner.catalog().daemons(), &query, |daemon| daemon)?;
     let ids: Vec<_> = items.iter().map(|daemon| daemon.id).collect();
     let links = owner.tenant.links(&ids).await.map_err(unavailable)?;
     show(&Page {
@@ -38,7 +38,7 @@ async fn list_daemons(owner: Owner, Query(query): Query<NameQuery>) -> Reply {
     responses((status = 200, description = "OK", body = Daemon)),
 )]
 async fn get_daemon(owner: Owner, Path(name): Path) -> Reply {
-    let daemon = named(owner.catalog.daemons(), "daemon", &name)?;
+    let daemon = named(owner.catalog().daemons(), "daemon", &name)?;
     let links = owner.tenant.links(&[daemon.id]).await.map_err(unavailable)?;
     show(&view::daemon(daemon, links.get(&daemon.id)))
 }

@@ -75,7 +75,7 @@ async fn resend_delivery(owner: Owner, Path(id): Path) -> Reply {
 )]
 async fn pull(owner: Owner, Path(name): Path, RawBody(body): RawBody) -> Reply {
     let Pull { wait_secs } = if body.is_empty() { Pull::default() } else { json::parse(&body)? };
-    let platform = named(owner.catalog.platforms(), "platform", &name)?;
+    let platform = named(owner.catalog().platforms(), "platform", &name)?;
     let until = Instant::now() + Duration::from_secs(wait_secs.min(LONGEST_WAIT_SECS).into());
     while platform.spec.pull
         && Instant::now() < until

@@ -23,7 +23,7 @@ pub(crate) fn routes() -> Routes {
     responses((status = 200, description = "OK", body = Settings)),
 )]
 async fn get_settings(owner: Owner) -> Reply {
-    show(owner.catalog.settings())
+    show(owner.catalog().settings())
 }
 
 /// Change some settings
@@ -50,7 +50,7 @@ async fn rotate_owner_token(owner: Owner, body: RawBody) -> Reply {
     responses((status = 200, description = "OK", body = Rules)),
 )]
 async fn get_rules(owner: Owner) -> Reply {
-    show(&Rules { rules: owner.catalog.rules().rules().to_vec() })
+    show(&Rules { rules: owner.catalog().rules().rules().to_vec() })
 }
 
 /// Replace all the rules

@@ -1,7 +1,6 @@
 //! `/v1/ledger`: its entries, their stories, and their verification.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
 
 use agenthub_domain::ledger::Head;
 use agenthub_domain::{explain, view};
@@ -22,7 +21,7 @@ use utoipa_axum::routes;
 
 use crate::owner::{Owner, show, unavailable};
 use crate::paging::{Paging, export, seq_in};
-use crate::{Reply, Routes};
+use crate::{Reply, Routes, now};
 
 const STORIES: usize = 20;
 const STORY_ENTRIES: usize = 1000;
@@ -140,8 +139,7 @@ async fn story_of(tenant: &Tenant, named: Vec<&Decision>) -> Result<Story, Error
     let complete = entries.len() <= STORY_ENTRIES;
     entries.truncate(STORY_ENTRIES);
     let ids: BTreeSet<_> = entries.iter().filter_map(|entry| entry.decision.run.as_ref()).collect();
-    let now = SystemTime::now().into();
-    let runs = tenant.runs_with(ids).await?.iter().map(|run| view::run(run, now)).collect();
+    let runs = tenant.runs_with(ids).await?.iter().map(|run| view::run(run, now())).collect();
     let steps =
         entries.into_iter().map(|entry| Step { says: explain::sentence(&entry.decision), entry }).collect();
     Ok(Story { steps, runs, complete })

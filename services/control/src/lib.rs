@@ -17,8 +17,10 @@ mod schedules;
 mod transfer;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use agenthub_bus::{RateLimiter, Turns};
+use agenthub_domain::time::Millis;
 use agenthub_outbound::Outbound;
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_rpc::control_client::ControlClient;
@@ -97,6 +99,11 @@ impl Control {
         let mut hub = ControlClient::new(self.hubs.pick(instance.as_str()).await?.channel.clone());
         Ok(hub.change(request).await?.into_inner())
     }
+}
+
+/// The clock, as the store and the rules take it.
+pub fn now() -> Millis {
+    SystemTime::now().into()
 }
 
 fn respond(answer: Answer) -> Response {

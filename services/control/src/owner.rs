@@ -1,8 +1,6 @@
 //! The caller of the owner API. A handler can reach an instance only through this extractor.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::SystemTime;
 
 use agenthub_bus::Turn;
 use agenthub_domain::catalog::Catalog;
@@ -19,23 +17,22 @@ use agenthub_rpc::{Answer, ChangeRequest, Operation};
 use agenthub_store::Tenant;
 use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
 use axum::extract::FromRequestParts;
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
 
 use serde::Serialize;
 
-use crate::{Control, Reply, respond};
+use crate::{Control, Reply, now, respond};
 
 /// Where a plan limits events, it limits the owner's changes alike, but never below this.
 const CHANGES_PER_SECOND: u32 = 50;
 
 pub(crate) struct Owner {
     pub tenant: Tenant,
-    pub catalog: Arc<Catalog>,
+
     /// As it was when the token was checked.
     pub state: Instance,
-    /// The instance's.
-    pub url: String,
+
     instance: InstanceId,
     name: InstanceName,
     token: Token,
@@ -64,10 +61,7 @@ impl FromRequestParts<Control> for AnyOwner {
     async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Refusal> {
         let Addressed(name) = Addressed::from_request_parts(parts, control).await?;
         let Bearer(token) = Bearer::from_request_parts(parts, control).await?;
-        let as_owner = |instance: &Instance| match instance
-            .catalog
-            .owner(&TokenHash::of(&token), SystemTime::now().into())
-        {
+        let as_owner = |instance: &Instance| match instance.catalog.owner(&TokenHash::of(&token), now()) {
             Some(_) => Ok(instance.clone()),
             None => Err(Problem::unauthorized("owner token")),
         };
@@ -76,9 +70,9 @@ impl FromRequestParts<Control> for AnyOwner {
             state.standing.plan.events_per_second.map(|limit| limit.max(CHANGES_PER_SECOND));
         Ok(Self(Owner {
             tenant: control.store.tenant(instance),
-            catalog: state.catalog.clone(),
+
             state,
-            url: (control.url_of)(&name, &parts.headers),
+
             instance,
             name,
             token,
@@ -92,6 +86,15 @@ impl Owner {
     /// The process is stopping, and waits for this request.
     pub(crate) fn is_stopping(&self) -> bool {
         self.control.stop.is_cancelled()
+    }
+
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.state.catalog
+    }
+
+    /// The instance's, for a request with these headers.
+    pub(crate) fn url(&self, headers: &HeaderMap) -> String {
+        (self.control.url_of)(&self.name, headers)
     }
 
     pub(crate) fn id(&self) -> InstanceId {

@@ -1,7 +1,5 @@
 //! Gives a machine its daemon's token, without the token passing through a shell's history.
 
-use std::time::SystemTime;
-
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::rules::Instance;
 
@@ -12,7 +10,7 @@ use axum::extract::State;
 use utoipa_axum::routes;
 
 use crate::owner::Owner;
-use crate::{Control, Reply, Routes};
+use crate::{Control, Reply, Routes, now};
 
 pub(crate) fn routes() -> Routes {
     Routes::new().routes(routes!(pair_daemon)).routes(routes!(pair))
@@ -33,9 +31,8 @@ async fn pair_daemon(owner: Owner, Path(name): Path) -> Reply {
     responses((status = 200, description = "OK", body = Daemon)),
 )]
 async fn pair(State(control): State<Control>, Addressed(name): Addressed, Bearer(code): Bearer) -> Reply {
-    let is_live = |instance: &Instance| {
-        instance.catalog.daemon_by_code(&TokenHash::of_code(&code), SystemTime::now().into()).map(drop)
-    };
+    let is_live =
+        |instance: &Instance| instance.catalog.daemon_by_code(&TokenHash::of_code(&code), now()).map(drop);
     let (instance, ()) = control.directory.admit(name.as_str(), is_live).await?;
     let request = ChangeRequest {
         instance: instance.0,

@@ -10,6 +10,7 @@ use agenthub_protocol::problem::{Code, Problem};
 use agenthub_rpc::{Answer, Operation};
 use agenthub_web::{Path, Query, RawBody};
 use axum::extract::State;
+use axum::http::HeaderMap;
 use url::Url;
 use utoipa_axum::routes;
 
@@ -30,11 +31,9 @@ pub(crate) fn routes() -> Routes {
     get, path = "/v1/platforms", tag = "owner", security(("owner" = [])), params(NameQuery),
     responses((status = 200, description = "OK", body = Page<Platform>)),
 )]
-async fn list_platforms(owner: Owner, Query(query): Query<NameQuery>) -> Reply {
-    let mut page = by_name(owner.catalog.platforms(), &query, |platform| view::platform(platform))?;
-    for platform in &mut page.items {
-        complete(&owner, platform).await?;
-    }
+async fn list_platforms(owner: Owner, headers: HeaderMap, Query(query): Query<NameQuery>) -> Reply {
+    let mut page = by_name(owner.catalog().platforms(), &query, |platform| view::platform(platform))?;
+    complete(&owner, &headers, &mut page.items).await?;
     show(&page)
 }
 
@@ -43,9 +42,9 @@ async fn list_platforms(owner: Owner, Query(query): Query<NameQuery>) -> Reply {
     get, path = "/v1/platforms/{name}", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
     responses((status = 200, description = "OK", body = Platform)),
 )]
-async fn get_platform(owner: Owner, Path(name): Path) -> Reply {
-    let mut platform = view::platform(named(owner.catalog.platforms(), "platform", &name)?);
-    complete(&owner, &mut platform).await?;
+async fn get_platform(owner: Owner, headers: HeaderMap, Path(name): Path) -> Reply {
+    let mut platform = view::platform(named(owner.catalog().platforms(), "platform", &name)?);
+    complete(&owner, &headers, std::slice::from_mut(&mut platform)).await?;
     show(&platform)
 }
 
@@ -54,10 +53,10 @@ async fn get_platform(owner: Owner, Path(name): Path) -> Reply {
     put, path = "/v1/platforms/{name}", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
     request_body = PlatformSpec, responses((status = 200, description = "Replaced", body = Platform), (status = 201, description = "Created", body = Platform)),
 )]
-async fn put_platform(owner: Owner, Path(name): Path, body: RawBody) -> Reply {
+async fn put_platform(owner: Owner, headers: HeaderMap, Path(name): Path, body: RawBody) -> Reply {
     let answer = owner.commit(Operation::PutPlatform, name, Some(body)).await?;
     let mut platform: Platform = json::parse(&answer.json)?;
-    platform.hook_url = hook_url(&owner, &platform.name, &platform.spec);
+    platform.hook_url = hook_url(&owner.url(&headers), &platform.name, &platform.spec);
     Ok(respond(Answer { json: json::encode(&platform).into(), ..answer }))
 }
 
@@ -87,11 +86,12 @@ async fn rotate_platform(owner: Owner, Path(name): Path, body: RawBody) -> Reply
 async fn check_platform(
     State(control): State<Control>,
     owner: Owner,
+    headers: HeaderMap,
     Path(name): Path,
     RawBody(body): RawBody,
 ) -> Reply {
     let CheckRequest { set_up } = json::parse(&body)?;
-    let platform = named(owner.catalog.platforms(), "platform", &name)?;
+    let platform = named(owner.catalog().platforms(), "platform", &name)?;
     let connector = platform
         .spec
         .connector
@@ -99,12 +99,12 @@ async fn check_platform(
         .ok_or_else(|| Problem::new(Code::Conflict, "this platform has no connector"))?;
     let (site, _turn) =
         (Site::new(connector, control.outbound.clone())?, control.lookups.take(owner.id().0).await);
-    let hook_url = hook_url(&owner, &platform.name, &platform.spec).unwrap_or_default();
+    let hook_url = hook_url(&owner.url(&headers), &platform.name, &platform.spec).unwrap_or_default();
     show(&site.check(&hook_url, set_up).await)
 }
 
-fn hook_url(owner: &Owner, name: &Name, spec: &PlatformSpec) -> Option<String> {
-    let mut url = Url::parse(&owner.url)
+fn hook_url(instance_url: &str, name: &Name, spec: &PlatformSpec) -> Option<String> {
+    let mut url = Url::parse(instance_url)
         .ok()
         .filter(|_| spec.connector.as_ref().is_some_and(|it| it.kind.has_webhooks()))?;
     url.path_segments_mut().ok()?.pop_if_empty().extend(["v1", "hooks", name.as_str()]);
@@ -112,12 +112,15 @@ fn hook_url(owner: &Owner, name: &Name, spec: &PlatformSpec) -> Option<String> {
 }
 
 /// Adds what the catalog does not know of a connector.
-async fn complete(owner: &Owner, shown: &mut Platform) -> Result<(), Problem> {
-    if let Some(platform) =
-        owner.catalog.platforms().get(&shown.name).filter(|it| it.spec.connector.is_some())
-    {
-        shown.hook_url = hook_url(owner, &platform.name, &platform.spec);
-        shown.health = Some(view::health(owner.tenant.connection(platform.id).await.map_err(unavailable)?));
+async fn complete(owner: &Owner, headers: &HeaderMap, shown: &mut [Platform]) -> Result<(), Problem> {
+    let connectors = shown.iter_mut().filter(|it| it.spec.connector.is_some());
+    let (ids, connectors): (Vec<_>, Vec<_>) =
+        connectors.filter_map(|it| Some((owner.catalog().platforms().get(&it.name)?.id, it))).unzip();
+    let (url, mut connections) =
+        (owner.url(headers), owner.tenant.connections(&ids).await.map_err(unavailable)?);
+    for (id, platform) in ids.iter().zip(connectors) {
+        platform.hook_url = hook_url(&url, &platform.name, &platform.spec);
+        platform.health = Some(view::health(connections.remove(id).unwrap_or_default()));
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! `/v1/ledger/replay`
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use agenthub_domain::replay::{Rehearsal, opens_an_event};
 use agenthub_protocol::id::EventId;
@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 use crate::ledger::entries_of;
 use crate::owner::{Owner, show, unavailable};
 use crate::paging::{Paging, seq_in};
-use crate::{Reply, Routes};
+use crate::{Reply, Routes, now};
 
 /// A page ends early after this, since rules can be costly and events far between.
 const TIME_FOR_A_PAGE: Duration = Duration::from_secs(2);
@@ -41,8 +41,7 @@ async fn replay(owner: Owner, RawBody(body): RawBody) -> Reply {
     let (paging, after) = (Paging::new(request.limit)?, seq_in(request.cursor.as_ref())?);
 
     let (instance, token, proposal) = (owner.state.clone(), owner.token_hash(), request.clone());
-    let rehearsal =
-        owner.in_turn(move || Rehearsal::new(instance, token, &proposal, SystemTime::now().into())).await??;
+    let rehearsal = owner.in_turn(move || Rehearsal::new(instance, token, &proposal, now())).await??;
     let (rehearsal, tenant, started) = (Arc::new(rehearsal), &owner.tenant, Instant::now());
 
     if let Some(event) = request.id.as_ref().and_then(|id| id.as_str().parse().ok()) {

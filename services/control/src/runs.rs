@@ -1,7 +1,5 @@
 //! `/v1/runs`
 
-use std::time::SystemTime;
-
 use agenthub_domain::{record, view};
 use agenthub_protocol::owner::{Page, Run, RunQuery, WatchToken};
 use agenthub_protocol::problem::Problem;
@@ -11,7 +9,7 @@ use utoipa_axum::routes;
 
 use crate::owner::{Owner, show, unavailable};
 use crate::paging::Paging;
-use crate::{Reply, Routes};
+use crate::{Reply, Routes, now};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
@@ -72,5 +70,5 @@ async fn watch_run(owner: Owner, Path(id): Path) -> Reply {
 }
 
 fn shown(run: &record::Run) -> Run {
-    view::run(run, SystemTime::now().into())
+    view::run(run, now())
 }

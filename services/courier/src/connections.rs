@@ -45,7 +45,7 @@ impl Connections {
     }
 
     pub(crate) fn site(&self, connector: &Connector) -> Result<Arc<Site>, Problem> {
-        let new = || Site::new(json::parse(&connector.json)?, self.outbound.clone()).map(Arc::new);
+        let new = || Site::new(json::parse(connector.json.as_bytes())?, self.outbound.clone()).map(Arc::new);
         self.sites.get_or_insert_with(&(connector.instance, connector.key_id.clone()), new)
     }
 

@@ -40,6 +40,11 @@ impl Standing {
         self.transfer.as_ref().map_or(Ok(()), |it| self.check_active().and(it.check_open(now)))
     }
 
+    /// Its transfer, or a blank one.
+    pub fn transfer(&self) -> Transfer {
+        self.transfer.as_deref().cloned().unwrap_or_default()
+    }
+
     /// When what is written now outlives the plan's retention.
     pub fn prune_at(&self, now: Millis) -> Option<Millis> {
         self.plan.retention_days.map(|days| now + DAY * days)

@@ -153,7 +153,7 @@ impl Peers {
             connector: platform.spec.connector.as_ref().map(|it| Connector {
                 instance: instance.0,
                 key_id: platform.secrets.current().key_id().to_owned(),
-                json: json::encode(it).into(),
+                json: json::encode(it),
                 events_per_second: None,
             }),
             json: callback.payload().into(),

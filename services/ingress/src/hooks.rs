@@ -42,7 +42,7 @@ pub(crate) async fn take_hook(
     headers: HeaderMap,
     RawBody(body): RawBody,
 ) -> Result<Response, Refusal> {
-    let (key, hook) = ((name, platform), Hook { headers: &headers, body: &body });
+    let (key, hook) = ((name, platform), Hook::new(&headers, &body));
     let known = ingress.receivers.get(&key);
     if let Some(known) = known.as_ref().filter(|it| it.read_at.elapsed() < FRESH_FOR) {
         match ingress.receive(&key.0, known, &hook).await {
@@ -70,7 +70,7 @@ impl Ingress {
             .filter(|it| it.connector.json == connector.json)
         {
             Some(known) => known.site.clone(),
-            None => Arc::new(Site::new(json::parse(&connector.json)?, self.outbound.clone())?),
+            None => Arc::new(Site::new(json::parse(connector.json.as_bytes())?, self.outbound.clone())?),
         };
         let receiver = Arc::new(Receiver { connector, site, read_at: Instant::now() });
         self.receivers.insert(key.clone(), receiver.clone());

@@ -1,11 +1,24 @@
-//! What an answer, or the lack of one, says about trying again.
+//! Reading an answer, and what it, or the lack of one, says about trying again.
 
 use std::error::Error;
 use std::time::SystemTime;
 
+use reqwest::Response;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
 use crate::Refused;
+
+/// `None` if there is more.
+pub async fn read_up_to(most_bytes: usize, answer: &mut Response) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(piece) = answer.chunk().await? {
+        if body.len() + piece.len() > most_bytes {
+            return Ok(None);
+        }
+        body.extend_from_slice(&piece);
+    }
+    Ok(Some(body))
+}
 
 /// The root cause alone, since the outer messages repeat the URL, which may hold a secret. Also says whether
 /// it was the guard.

@@ -11,7 +11,7 @@ use reqwest::dns::Resolve;
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder};
 use url::{Host, Url};
 
-pub use crate::answer::{retry_after, unanswered};
+pub use crate::answer::{read_up_to, retry_after, unanswered};
 use crate::guard::Guard;
 pub use crate::guard::{Refused, loopback_and_private};
 

@@ -116,19 +116,15 @@ impl Tenant {
         rows.iter().map(|row| R::from_doc(row.get(1)?, &word(row, 0)?, vault)).collect()
     }
 
-    pub async fn connection(&self, platform: PlatformId) -> Result<Connection> {
+    pub async fn connections(&self, platforms: &[PlatformId]) -> Result<HashMap<PlatformId, Connection>> {
         let vault = &self.store.cached(self.id).await?.vault;
-        let rows = self
-            .store
-            .db
-            .reader()
-            .await?
-            .batch(&Connection::select(), vec![values![0_i64, self.id, platform]])
-            .await?;
-        rows.first().map_or_else(
-            || Ok(Connection::default()),
-            |row| Connection::from_doc(row.get(1)?, &platform, vault),
-        )
+        let keys = platforms.iter().map(|&platform| values![platform, self.id, platform]).collect();
+        let rows = self.store.db.reader().await?.batch(&Connection::select(), keys).await?;
+        let read = |row: &Row| {
+            let platform = PlatformId(row.get(0)?);
+            Ok((platform, Connection::from_doc(row.get(1)?, &platform, vault)?))
+        };
+        rows.iter().map(read).collect()
     }
 
     pub async fn links(&self, daemons: &[DaemonId]) -> Result<HashMap<DaemonId, Link>> {

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use age::secrecy::{ExposeSecret, SecretString};
 use age::{DecryptError, Decryptor, Encryptor, scrypt};
+use agenthub_protocol::transfer::format_of;
 use agenthub_protocol::transfer::{Contents, FORMAT, PAGE_BYTES, PageLabel, TransferState, TransferStep};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use serde::Deserialize;
 use serde_json::json;
 
 use super::{ANOTHER_COPY_WAITS, Pages, Progress, Tolerance, begin_copy, clear, summary, warn_of_breaks};
@@ -204,10 +204,6 @@ impl Archive {
     }
 
     fn next(&mut self) -> Result<Option<(PageLabel, Bytes)>> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
         let mut line = Vec::new();
         if (&mut self.0)
             .take(PAGE_BYTES as u64)
@@ -217,7 +213,7 @@ impl Archive {
         {
             return Ok(None);
         }
-        let Version { format } = serde_json::from_slice(&line).context("it is not an export")?;
+        let format = format_of(&line).context("it is not an export")?;
         ensure!(
             format <= FORMAT,
             "it has format {format}, from a newer version. This one reads up to {FORMAT}"

@@ -42,7 +42,7 @@ pub(super) async fn receive(site: &Site, hook: &Hook<'_>) -> Result<Vec<AnyEvent
         }
         "pull_request_review_comment" => (Kind::Line, &payload["comment"]),
         "pull_request_review" => (Kind::Review, &payload["review"]),
-        _ => return Ok(Vec::from_iter(trigger(site, event, &payload).await?.map(AnyEvent::Trigger))),
+        _ => return Ok(Vec::from_iter(trigger(site, event, payload).await?.map(AnyEvent::Trigger))),
     };
     let is_senders = !is_github(site) && sender["id"] == comment["user"]["id"];
     let permissions = if is_senders { &repository["permissions"] } else { &Value::Null };

@@ -207,7 +207,7 @@ impl Platform for Linear {
         let (id, by, body) = match payload["action"].as_str() {
             Some("created") => {
                 let by = some_text(&session["creator"]["id"]).or_else(|| some_text(&session["creatorId"]));
-                let body = request_of(site, bot, &payload, by.as_deref()).await?;
+                let body = request_of(site, bot, payload, by.as_deref()).await?;
                 (&session["id"], by, body)
             }
             Some("prompted") if activity["signal"] == "stop" => {

@@ -37,11 +37,6 @@ async fn get(site: &Site, bot: &Bot, path: &[&str], query: &[(&str, &str)]) -> R
     http::json(call(site, bot, Method::GET, path)?.query(query)).await
 }
 
-/// A rule can post to a channel with no root.
-fn channel_and_root(thread: &str) -> (&str, &str) {
-    thread.split_once('/').unwrap_or((thread, ""))
-}
-
 /// The posts of a list that people or bots wrote, oldest first.
 fn written(posts: &Value) -> Vec<&Value> {
     let posts = posts["posts"].as_object().into_iter().flat_map(|by_id| by_id.values());
@@ -77,7 +72,7 @@ async fn author_of(site: &Site, bot: &Bot, post: &Value) -> Result<Author> {
 }
 
 async fn create(at: At<'_>, message: &str, file_ids: &[Value], marker: &str) -> Result<CallbackAnswer> {
-    let (channel, root) = channel_and_root(at.thread);
+    let (channel, root) = at.channel_and_root();
     let post = json!({
         "channel_id": channel, "root_id": root, "message": message, "file_ids": file_ids,
         "props": {"agenthub": marker}, "pending_post_id": marker,
@@ -130,8 +125,8 @@ impl Platform for Mattermost {
         })
     }
 
-    async fn comments(&self, At { site, bot, thread, .. }: At<'_>) -> Result<Vec<Earlier>> {
-        let posts = match channel_and_root(thread) {
+    async fn comments(&self, at @ At { site, bot, .. }: At<'_>) -> Result<Vec<Earlier>> {
+        let posts = match at.channel_and_root() {
             (channel, "") => get(site, bot, &["channels", channel, "posts"], &[("per_page", "100")]).await?,
             (_, root) => {
                 get(site, bot, &["posts", root, "thread"], &[("perPage", "200"), ("direction", "up")]).await?
@@ -157,7 +152,7 @@ impl Platform for Mattermost {
 
     async fn attach(&self, at: At<'_>, file: &File, marker: &str) -> Result<CallbackAnswer> {
         let form = Form::new()
-            .text("channel_id", channel_and_root(at.thread).0.to_owned())
+            .text("channel_id", at.channel_and_root().0.to_owned())
             .part("files", http::part(file)?);
         let uploaded = http::json(call(at.site, at.bot, Method::POST, &["files"])?.multipart(form)).await?;
         create(at, "", &[uploaded["file_infos"][0]["id"].clone()], marker).await

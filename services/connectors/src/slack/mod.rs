@@ -69,11 +69,6 @@ async fn call(site: &Site, token: &str, method: &str, fields: &[(&str, &str)]) -
     }
 }
 
-/// A rule can post to a channel with no thread.
-fn channel_and_root(thread: &str) -> (&str, &str) {
-    thread.split_once('/').unwrap_or((thread, ""))
-}
-
 async fn write(
     at: At<'_>,
     method: &str,
@@ -83,12 +78,8 @@ async fn write(
 ) -> Result<CallbackAnswer> {
     let markdown = CROWD.replace_all(markdown, format!("<{UNSEEN}!$1"));
     let metadata = json!({"event_type": "agenthub_reply", "event_payload": {"marker": marker}}).to_string();
-    let fields = [
-        ("channel", channel_and_root(at.thread).0),
-        target,
-        ("markdown_text", &markdown),
-        ("metadata", &metadata),
-    ];
+    let fields =
+        [("channel", at.channel_and_root().0), target, ("markdown_text", &markdown), ("metadata", &metadata)];
     // An unfurled link would have Slack fetch whatever the agent was made to write.
     let fields = [&fields[..], &[("unfurl_links", "false"), ("unfurl_media", "false")]].concat();
     Ok(posted(&call(at.site, at.bot.token(), method, &fields).await?["ts"], None))
@@ -131,7 +122,7 @@ impl Platform for Slack {
         if payload["type"] == "url_verification" {
             return Ok(Received::challenge(&payload["challenge"]));
         }
-        events::event_in(site, bot, &payload).await.map(Received::of)
+        events::event_in(site, bot, payload).await.map(Received::of)
     }
 
     async fn listen(&self, listener: &Listener<'_>) {
@@ -142,9 +133,8 @@ impl Platform for Slack {
         Ok(Manner { most_bytes: 4000, edit_every: Duration::from_secs(5) })
     }
 
-    async fn comments(&self, At { site, bot, thread, .. }: At<'_>) -> Result<Vec<Earlier>> {
-        let ((channel, root), mut cursor, mut comments) =
-            (channel_and_root(thread), String::new(), Vec::new());
+    async fn comments(&self, at @ At { site, bot, .. }: At<'_>) -> Result<Vec<Earlier>> {
+        let ((channel, root), mut cursor, mut comments) = (at.channel_and_root(), String::new(), Vec::new());
         let method = if root.is_empty() { "conversations.history" } else { "conversations.replies" };
         for _ in 0..MOST_PAGES {
             let fields = [
@@ -179,7 +169,7 @@ impl Platform for Slack {
     }
 
     async fn post(&self, at: At<'_>, text: &str, marker: &str) -> Result<CallbackAnswer> {
-        write(at, "chat.postMessage", ("thread_ts", channel_and_root(at.thread).1), text, marker).await
+        write(at, "chat.postMessage", ("thread_ts", at.channel_and_root().1), text, marker).await
     }
 
     async fn edit(&self, at: At<'_>, comment: &str, text: &str, marker: &str) -> Result<CallbackAnswer> {
@@ -188,7 +178,7 @@ impl Platform for Slack {
 
     async fn attach(
         &self,
-        At { site, bot, thread, .. }: At<'_>,
+        at @ At { site, bot, .. }: At<'_>,
         file: &File,
         _: &str,
     ) -> Result<CallbackAnswer> {
@@ -196,8 +186,7 @@ impl Platform for Slack {
         let slot = call(site, bot.token(), "files.getUploadURLExternal", &about).await?;
         let url = text(&slot["upload_url"]).parse().map_err(|_| Error::failed("no upload URL"))?;
         http::send(site.request_to(Method::POST, url)?.body(file.data.0.clone())).await?.succeeded()?;
-        let ((channel, root), files) =
-            (channel_and_root(thread), json!([{"id": slot["file_id"]}]).to_string());
+        let ((channel, root), files) = (at.channel_and_root(), json!([{"id": slot["file_id"]}]).to_string());
         let fields = [("files", &*files), ("channel_id", channel), ("thread_ts", root)];
         call(site, bot.token(), "files.completeUploadExternal", &fields)
             .await
@@ -206,7 +195,7 @@ impl Platform for Slack {
 
     async fn show_state(
         &self,
-        At { site, bot, thread, .. }: At<'_>,
+        at @ At { site, bot, .. }: At<'_>,
         comment: &str,
         state: RunState,
     ) -> Result<()> {
@@ -216,7 +205,7 @@ impl Platform for Slack {
             .map(|it| ("reactions.add", it))
             .chain(removed.into_iter().map(|it| ("reactions.remove", it)))
         {
-            let fields = [("channel", channel_and_root(thread).0), ("timestamp", comment), ("name", name)];
+            let fields = [("channel", at.channel_and_root().0), ("timestamp", comment), ("name", name)];
             unless_refused(call(site, bot.token(), method, &fields).await)?;
         }
         Ok(())

@@ -1,9 +1,7 @@
 //! The caller of the provider API. A handler can reach the store only through this extractor.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use agenthub_domain::time::Millis;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::problem::Problem;
 use agenthub_store::Store;
@@ -49,8 +47,4 @@ pub(super) fn refused(error: impl Into<ProviderError>) -> Problem {
 
 pub(super) fn bad_cursor<E>(_: E) -> Problem {
     Problem::invalid("cursor", "must be the `next` of an earlier page")
-}
-
-pub(super) fn now() -> Millis {
-    SystemTime::now().into()
 }

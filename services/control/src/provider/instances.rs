@@ -13,10 +13,10 @@ use axum::http::StatusCode;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::caller::{Api, Provider, now, refused};
-use crate::Reply;
+use super::caller::{Api, Provider, refused};
 use crate::owner::show;
 use crate::paging::Paging;
+use crate::{Reply, now};
 
 pub(super) fn routes() -> Routes {
     Routes::new()

@@ -12,10 +12,10 @@ use axum::response::IntoResponse;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::caller::{Provider, now, refused};
-use crate::Reply;
+use super::caller::{Provider, refused};
 use crate::owner::show;
 use crate::paging::Paging;
+use crate::{Reply, now};
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_plans)).routes(routes!(get_plan, put_plan, delete_plan))

@@ -15,12 +15,12 @@ use jiff::tz::Offset;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::caller::{Api, Provider, bad_cursor, now, refused};
+use super::caller::{Api, Provider, bad_cursor, refused};
 use super::instances::account;
-use crate::Reply;
 use crate::owner::show;
 use crate::paging::Paging;
 use crate::paging::export;
+use crate::{Reply, now};
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(read_usage)).routes(routes!(export_usage))

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout_at};
 use utoipa_axum::routes;
 
 use super::spool::answer_to;
-use super::{now, transfer_of};
+use crate::now;
 use crate::owner::{AnyOwner, Owner, show, unavailable};
 use crate::{Control, Reply, Routes};
 
@@ -55,7 +55,7 @@ async fn check_transfer(
         }),
     );
     obstacles.extend(emptiness(&owner, discard_history).await?.map(str::to_owned));
-    let transfer = transfer_of(&owner);
+    let transfer = owner.state.standing.transfer();
     let left = transfer.still_serves(now());
     let is_coming_back = left.is_some_and(|it| it.lineage == contents.lineage);
     obstacles.extend(left.filter(|_| !is_coming_back && !discard_history).map(|it| {
@@ -98,8 +98,8 @@ async fn check_transfer(
 
 /// Why clearing the instance would destroy something, if it would.
 pub(super) async fn emptiness(owner: &Owner, discard_history: bool) -> Result<Option<&'static str>, Problem> {
-    Ok(match transfer_of(owner).phase {
-        Phase::Live | Phase::Paused if !owner.catalog.is_empty() => Some(NOT_EMPTY),
+    Ok(match owner.state.standing.transfer().phase {
+        Phase::Live | Phase::Paused if !owner.catalog().is_empty() => Some(NOT_EMPTY),
         Phase::Live | Phase::Paused
             if !discard_history && owner.tenant.has_history().await.map_err(unavailable)? =>
         {

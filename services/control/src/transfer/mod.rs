@@ -3,10 +3,7 @@
 mod check;
 mod spool;
 
-use std::time::SystemTime;
-
-use agenthub_domain::time::Millis;
-use agenthub_domain::transfer::{Transfer, conflict};
+use agenthub_domain::transfer::conflict;
 use agenthub_protocol::json;
 use agenthub_protocol::transfer::{
     Contents, PAGE_BYTES, PageLabel, PageQuery, TransferState, TransferStatus, TransferStep,
@@ -20,8 +17,8 @@ use axum::response::IntoResponse;
 use utoipa_axum::routes;
 
 pub(crate) use self::spool::tend;
-use crate::owner::{AnyOwner, Owner, show, unavailable};
-use crate::{Reply, Routes};
+use crate::owner::{AnyOwner, show, unavailable};
+use crate::{Reply, Routes, now};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
@@ -33,21 +30,13 @@ pub(crate) fn routes() -> Routes {
         .merge(spool::routes())
 }
 
-fn now() -> Millis {
-    SystemTime::now().into()
-}
-
-fn transfer_of(owner: &Owner) -> Transfer {
-    owner.state.standing.transfer.as_deref().cloned().unwrap_or_default()
-}
-
 /// Show whether the instance is being copied, is arriving, or has moved
 #[utoipa::path(
     get, path = "/v1/transfer", tag = "transfer", security(("owner" = [])),
     responses((status = 200, description = "OK", body = TransferStatus)),
 )]
 async fn transfer_status(AnyOwner(owner): AnyOwner) -> Reply {
-    show(&transfer_of(&owner).status(
+    show(&owner.state.standing.transfer().status(
         &owner.tenant.identity().await.map_err(unavailable)?,
         owner.state.keys.lineage(),
         now(),
@@ -60,7 +49,8 @@ async fn transfer_status(AnyOwner(owner): AnyOwner) -> Reply {
     request_body = TransferStep, responses((status = 200, description = "OK", body = TransferStatus)),
 )]
 async fn take_transfer_step(AnyOwner(owner): AnyOwner, body: RawBody) -> Reply {
-    let (step, before, tenant) = (json::parse(&body.0)?, transfer_of(&owner), owner.tenant.clone());
+    let (step, before, tenant) =
+        (json::parse(&body.0)?, owner.state.standing.transfer(), owner.tenant.clone());
     let lineage = owner.state.keys.lineage();
     let is_clearing = matches!(step, TransferStep::Clear { .. });
     match step {

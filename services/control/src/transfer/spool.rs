@@ -9,7 +9,7 @@ use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::Instance;
 use agenthub_domain::transfer::{Phase, Pulling};
-use agenthub_outbound::under;
+use agenthub_outbound::{read_up_to, under};
 use agenthub_protocol::json;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
@@ -24,9 +24,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use utoipa_axum::routes;
 
-use super::now;
 use crate::owner::{show, unavailable};
-use crate::{Control, Reply, Routes};
+use crate::{Control, Reply, Routes, now};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
@@ -84,7 +83,7 @@ pub(crate) async fn tend(control: Control) {
 async fn round(control: Control, id: InstanceId, name: InstanceName) -> Result<(), Problem> {
     let tenant = control.store.tenant(id);
     let (_, standing) = control.directory.identify(name.as_str(), |it| Ok(it.standing.clone())).await?;
-    let transfer = standing.transfer.as_deref().cloned().unwrap_or_default();
+    let transfer = standing.transfer();
     let taker =
         Taker { control: &control, id, name: &name, events_per_second: standing.plan.events_per_second };
     let (mut rest, mut progress) = (LOOK_EVERY, Vec::new());
@@ -172,10 +171,8 @@ pub(super) async fn answer_to<T: DeserializeOwned>(
     request: RequestBuilder,
     most_bytes: usize,
 ) -> Result<T, Option<Code>> {
-    let (mut answer, mut body) = (request.send().await.map_err(|_| None)?, Vec::new());
-    while let Some(piece) = answer.chunk().await.ok().filter(|_| body.len() <= most_bytes).ok_or(None)? {
-        body.extend_from_slice(&piece);
-    }
+    let mut answer = request.send().await.map_err(|_| None)?;
+    let body = read_up_to(most_bytes, &mut answer).await.ok().flatten().ok_or(None)?;
     if answer.status() == StatusCode::OK {
         serde_json::from_slice(&body).map_err(|_| None)
     } else {

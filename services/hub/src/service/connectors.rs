@@ -31,7 +31,7 @@ impl Service {
             Ok(rpc::Connector {
                 instance: 0,
                 key_id: secret.key_id().to_owned(),
-                json: json::encode(connector).into(),
+                json: json::encode(connector),
                 events_per_second: standing.plan.events_per_second,
             })
         };

@@ -152,7 +152,7 @@ impl Store {
         let ids = &[id];
         let which = if lock { Which::Locking(ids) } else { Which::Ids(ids) };
         let found = self.find(connection, which).await?.pop().ok_or(Error::NoInstance)?;
-        let transfer = found.instance.standing.transfer.as_deref().cloned().unwrap_or_default();
+        let transfer = found.instance.standing.transfer();
         Ok((found, transfer))
     }
 }

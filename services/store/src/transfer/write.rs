@@ -13,6 +13,7 @@ use agenthub_domain::time::Millis;
 use agenthub_domain::transfer::arrival::{check_entry, contents_of, excesses, weigh};
 use agenthub_domain::transfer::{Arrival, End, Phase, Start, Transfer, conflict};
 use agenthub_protocol::problem::{Code, Problem};
+use agenthub_protocol::transfer::format_of;
 use agenthub_protocol::transfer::{ArrivalStatus, FORMAT};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -94,11 +95,7 @@ fn damaged(why: impl std::fmt::Display) -> Problem {
 impl Page {
     /// It takes a while, so keep it off the runtime's threads.
     pub fn parse(id: InstanceId, body: &[u8], now: Millis) -> Result<Self, Problem> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
-        let Version { format } = serde_json::from_slice(body).map_err(damaged)?;
+        let format = format_of(body).map_err(damaged)?;
         if format > FORMAT {
             return Err(Problem::invalid(
                 "format",
@@ -181,7 +178,7 @@ impl Tenant {
         let mut transaction = self.store.begin(&[self.id]).await?;
         let locked = transaction.locked.first_mut().ok_or(Error::NoInstance)?;
         locked.instance.standing.check_active()?;
-        let transfer = locked.instance.standing.transfer.as_deref().cloned().unwrap_or_default();
+        let transfer = locked.instance.standing.transfer();
         let Some(mut arrival) = begin_or_continue(&mut transaction, &transfer, &mut page).await? else {
             return Ok(());
         };
