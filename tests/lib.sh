@@ -55,6 +55,25 @@ python_packages() {
   cp "$2" "$1/installed"
 }
 
+# conda_packages DIR PACKAGE…: likewise, from conda-forge.
+conda_packages() {
+  [[ -f $1/installed && $(<"$1/installed") == "${*:2}" ]] && return
+  have micromamba || { echo "micromamba is needed, to install ${*:2} from conda-forge." >&2 && exit 1; }
+  rm -rf "$1"
+  micromamba create --yes --quiet --prefix "$(realpath -m "$1")" --channel conda-forge "${@:2}"
+  echo "${*:2}" >"$1/installed"
+}
+
+# run_pytest VIRTUAL_ENVIRONMENT ARGUMENT…: with files that are removed however it ends.
+run_pytest() {
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  trap 'exit 130' INT
+  trap 'exit 143' TERM HUP
+  chmod 711 "$scratch" # Postgres may run as another user.
+  TMPDIR=$scratch "$1/bin/python" -m pytest --basetemp "$scratch/tests" "${@:2}"
+}
+
 target_dir() {
   cargo metadata --format-version 1 --no-deps | sed -E 's/.*"target_directory":"([^"]*)".*/\1/'
 }

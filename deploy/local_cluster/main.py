@@ -1,11 +1,13 @@
 """Puts the cluster together, and keeps it running."""
 
+import json
 import os
 import resource
 import shlex
 import signal
 import sys
 import time
+import urllib.request
 from pathlib import Path
 
 from . import bus, certificates, postgres, programs, proxy
@@ -73,7 +75,7 @@ def _run(options: Options) -> None:
             supervisor.start(stage)
         published = supervisor.running()
         folder.write_json(MANIFEST, {**cluster, "processes": published})
-        _greet(url, manifest)
+        _greet(url, manifest, _console_link(url, cluster["provider_token"]))
         while True:
             time.sleep(0.05)
             supervisor.restart_the_dead()
@@ -98,12 +100,24 @@ def _stages(binary: str, options: Options, folder: Folder, addresses: Addresses)
     ]
 
 
-def _greet(url: str, manifest: Path) -> None:
+def _console_link(url: str, token: str) -> str:
+    request = urllib.request.Request(
+        f"{url}/provider/v1/console/link", method="POST", headers={"Authorization": f"Bearer {token}"}
+    )
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as answer:
+            return str(json.load(answer)["url"])
+    except OSError:
+        return "run `agenthub provider console` for a link"
+
+
+def _greet(url: str, manifest: Path, link: str) -> None:
     token = f"$(jq -r .provider_token {shlex.quote(str(manifest))})"
     print(
         f"The cluster is serving on {url}\n"
         f"Its processes, their logs and the provider token are listed in {manifest}\n\n"
-        "Create an instance:\n\n"
+        f"Open the console, once and within 15 minutes: {link}\n\n"
+        "Or create an instance with the API:\n\n"
         f'  curl {url}/provider/v1/instances --json \'{{"name":"alice"}}\' \\\n'
         f'    --header "Authorization: Bearer {token}"\n\n'
         "Ctrl-C stops the cluster. The same --dir starts it again with its data.",

@@ -15,6 +15,7 @@ SERVE_HTTP = ["ingress", "gateway", "control"]
 RESTRICTED_SECTIONS = {
     "database": ["hub", "control"],
     "provider": ["hub", "control"],
+    "console": ["control"],
     "nats": ["hub"],
     "redis": ["hub", "ingress", "gateway"],
 }

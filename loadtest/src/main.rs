@@ -51,6 +51,8 @@ enum Command {
     Migration(bench::migration::Options),
     /// Measures how fast each connector takes mentions in, and what an idle socket costs
     Connectors(bench::connectors::Options),
+    /// Measures the time and the size of each page of the console
+    Console(bench::console::Options),
 }
 
 // One thread, so that the generator takes as little from the hub as it can.
@@ -80,6 +82,7 @@ async fn run(arguments: Arguments, parties: &Parties) -> Result<bool> {
         Some(Command::Triggers(options)) => print(&bench::triggers::run(&options, parties).await?, json)?,
         Some(Command::Migration(options)) => print(&bench::migration::run(&options, parties).await?, json)?,
         Some(Command::Connectors(options)) => print(&bench::connectors::run(&options, parties).await?, json)?,
+        Some(Command::Console(options)) => print(&bench::console::run(&options, parties).await?, json)?,
         Some(Command::Faults(options)) => {
             let report = faults::run(&options, parties).await?;
             return print(&report, json).map(|()| report.violations.is_empty());

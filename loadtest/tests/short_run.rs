@@ -113,3 +113,13 @@ fn every_connector_is_measured() {
     let rates = report["per_second"].as_object().unwrap();
     assert!(rates.len() == 10 && rates.values().all(|rate| rate.as_f64() > Some(0.0)), "{report}");
 }
+
+#[test]
+fn the_pages_of_owner_and_provider_are_found_and_measured() {
+    let report = report_of(
+        "console --cluster --entries 100 --idle-instances 30 --samples 2 --concurrency 8 --daemons 2",
+    );
+    for page in ["/console/i/…/runs/…", "/console/i/…/approvals/…", "/console/provider?cursor=…"] {
+        assert!(report["pages"][page]["bytes"].as_u64() > Some(1000), "{page}: {report}");
+    }
+}

@@ -90,9 +90,9 @@ class Instance:
 class Hub(Instance):
     """A self-hosted one. `config` has keys such as `COURIER__ALLOW`."""
 
-    def __init__(self, home, **config):
+    def __init__(self, home, port=None, **config):
         home.mkdir(exist_ok=True)
-        self.home, self.port, self.log = home, reserve_port(), home / "log"
+        self.home, self.port, self.log = home, port or reserve_port(), home / "log"
         self.config = {f"AGENTHUB__{key}": value for key, value in config.items()}
         self.address = "{}:{}".format(*self.port.getsockname())
         self.start()

@@ -13,11 +13,11 @@ use tokio::process::Command;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::report::mib;
-use super::rig::{Rig, drain};
+use super::rig::Rig;
 use super::sender::Sender;
 use super::server::{Layout, Server};
-use super::traffic::Pace;
-use super::{ledger_length, usage};
+
+use super::usage;
 use crate::cluster::Role;
 use crate::parties::Parties;
 
@@ -61,17 +61,8 @@ struct Mover<'a> {
 
 pub async fn run(options: &Options, parties: &Parties) -> Result<Report> {
     let mut rig = Rig::start(&options.source, parties).await?;
-    // The daemons hang up once the ledger is full: they do not reconnect, as a real one does after a move.
-    let (fillers, dismissal) = rig.parties.group();
-    rig.parties = fillers;
-    let traffic = rig.traffic(rig.server.instances(1).await?).await?;
+    let (traffic, entries) = rig.fill_a_ledger(options.entries).await?;
     let home = &traffic.owners[0];
-    while ledger_length(home).await? < options.entries {
-        traffic.run(Pace::InFlight(options.source.concurrency), Duration::from_millis(500)).await?;
-    }
-    drain(&traffic.owners).await?;
-    drop(dismissal);
-    let entries = ledger_length(home).await?;
 
     let other = Server::start(&options.source.programs, Layout::Embedded { postgres: false }).await?;
     let abroad = &other.instances(1).await?.remove(0);

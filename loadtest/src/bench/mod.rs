@@ -1,6 +1,7 @@
 //! The benchmark: what whole cycles cost, and what tenancy costs a cluster.
 
 pub mod connectors;
+pub mod console;
 mod daemon;
 mod history;
 pub mod migration;

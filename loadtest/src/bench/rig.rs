@@ -9,7 +9,6 @@ use anyhow::{Result, ensure};
 use tokio::net::TcpListener;
 use tokio_util::sync::DropGuard;
 
-use super::daemon;
 use super::options::{Mode, Options};
 use super::report::{Cost, ModeReport};
 use super::scene::Scene;
@@ -18,6 +17,7 @@ use super::server::Server;
 use super::traffic::{PATIENCE, Pace, Traffic};
 use super::usage::{self, Usage};
 use super::workload::Workload;
+use super::{daemon, ledger_length};
 use crate::cluster::Role;
 use crate::parties::Parties;
 use crate::platform::{self, Receiver};
@@ -73,6 +73,21 @@ impl<'a> Rig<'a> {
         }
         let sender = Sender::new(self.server.addresses(Role::Ingress), targets, self.options.concurrency)?;
         Ok(Traffic { scene, sender: Arc::new(sender), owners: owners.into(), may_be_refused: false })
+    }
+
+    /// Runs whole cycles on one instance until its ledger has that many entries, and counts them.
+    ///
+    /// Its daemons and platforms then hang up: they would not reconnect after a move, as real ones do.
+    pub async fn fill_a_ledger(&mut self, entries: i64) -> Result<(Traffic, i64)> {
+        let (fillers, _dismissal) = self.parties.group();
+        self.parties = fillers;
+        let traffic = self.traffic(self.server.instances(1).await?).await?;
+        while ledger_length(&traffic.owners[0]).await? < entries {
+            traffic.run(Pace::InFlight(self.options.concurrency), Duration::from_millis(500)).await?;
+        }
+        drain(&traffic.owners).await?;
+        let entries = ledger_length(&traffic.owners[0]).await?;
+        Ok((traffic, entries))
     }
 
     async fn start_platform(&self, scene: &Arc<Scene>, owner: &Owner, index: usize) -> Result<Target> {

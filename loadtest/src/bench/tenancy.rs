@@ -14,6 +14,7 @@ use super::options::Mode;
 use super::report::{ByRole, Latency, ModeReport, mib};
 use super::rig::{Rig, WARM_UP, drain};
 use super::traffic::{Pace, Traffic};
+use crate::cluster::Cluster;
 use crate::cluster::Role;
 
 /// How many instances are set up at once where only the result is measured.
@@ -122,15 +123,20 @@ pub async fn idle_instances(rig: &Rig<'_>, check: &mut Verdict) -> Result<IdleIn
     let (cluster, instances) = (rig.server.cluster()?, rig.options.idle_instances);
     let traffic = rig.main_traffic().await?;
     let without = Population::measure(rig, &traffic).await?;
+    create_idle_instances(cluster, instances).await?;
+    let with = Population::measure(rig, &traffic).await?;
+    check.add(traffic.verdict());
+    let throughput_ratio = with.closed.per_second / without.closed.per_second;
+    Ok(IdleInstances { instances, without, with, throughput_ratio })
+}
+
+pub async fn create_idle_instances(cluster: &Cluster, instances: u32) -> Result<()> {
     eprintln!("Creating {instances} instances.");
     let creating = Instant::now();
     let create = async |number| cluster.provision(&format!("idle-{number}"), None).await.map(drop);
     stream::iter(0..instances).map(Ok).try_for_each_concurrent(SET_UP_AT_ONCE, create).await?;
     eprintln!("That took {:.0} s.", creating.elapsed().as_secs_f64());
-    let with = Population::measure(rig, &traffic).await?;
-    check.add(traffic.verdict());
-    let throughput_ratio = with.closed.per_second / without.closed.per_second;
-    Ok(IdleInstances { instances, without, with, throughput_ratio })
+    Ok(())
 }
 
 impl Population {

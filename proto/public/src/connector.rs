@@ -129,6 +129,11 @@ impl ConnectorKind {
         matches!(self, Self::Slack | Self::Linear | Self::Feishu)
     }
 
+    /// The owner makes up one secret for all of its webhooks.
+    pub fn shares_a_webhook_secret(self) -> bool {
+        self.has_webhooks() && !self.signs_by_account()
+    }
+
     pub fn default_url(self) -> Option<&'static str> {
         match self {
             Self::Github => Some("https://api.github.com"),
@@ -297,8 +302,33 @@ impl PlatformSpec {
         Ok(spec)
     }
 
+    /// A connector with no accounts or agents yet. `None` where its kind needs to be told the visibility.
+    pub fn of_connector(kind: ConnectorKind, visibility: Option<Visibility>) -> Option<Self> {
+        let connector =
+            Connector { private_only: kind.is_forge() && visibility.is_none(), ..Connector::new(kind) };
+        let (implied, progress) = match kind {
+            ConnectorKind::Feed => (Some(Visibility::Public), Progress::Final),
+            _ => (kind.is_forge().then_some(Visibility::Private), Progress::Placeholder),
+        };
+        let mut spec =
+            Self { connector: Some(connector), progress, ..Self::new(None, visibility.or(implied)?, []) };
+        spec.offer_all_of_its_connector();
+        Some(spec)
+    }
+
+    /// The owner's word, which then holds for public repositories too. A connector's actions follow it.
+    pub fn choose_visibility(&mut self, visibility: Visibility) {
+        let was = std::mem::replace(&mut self.visibility, visibility);
+        let Some(connector) = &mut self.connector else { return };
+        connector.private_only = false;
+        if visibility != was {
+            self.custom_actions.clear();
+            self.offer_all_of_its_connector();
+        }
+    }
+
     /// Where strangers' words reach an agent, it only gets to speak.
-    pub fn offer_all_of_its_connector(&mut self) {
+    fn offer_all_of_its_connector(&mut self) {
         let Some(kind) = self.connector.as_ref().map(|it| it.kind) else { return };
         let is_private = self.visibility == Visibility::Private;
         self.actions =

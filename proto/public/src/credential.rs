@@ -13,6 +13,8 @@ pub enum TokenKind {
     Provider,
     Watch,
     Spool,
+    /// Of a session in the console, or a one-time link to it.
+    Console,
 }
 
 impl TokenKind {
@@ -24,6 +26,7 @@ impl TokenKind {
             Self::Provider => "ahp_",
             Self::Watch => "ahw_",
             Self::Spool => "ahs_",
+            Self::Console => "ahc_",
         }
     }
 }

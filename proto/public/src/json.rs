@@ -33,10 +33,13 @@ pub fn parse_object(body: &[u8]) -> Result<Value, Problem> {
 }
 
 pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T, Problem> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let why = error.inner().to_string();
-        Problem::invalid(field_of(&error.path().to_string(), &why), why)
-    })
+    serde_path_to_error::deserialize(value).map_err(blame)
+}
+
+/// The refusal of a body that has the wrong shape.
+pub fn blame(error: serde_path_to_error::Error<impl std::fmt::Display>) -> Problem {
+    let why = error.inner().to_string();
+    Problem::invalid(field_of(&error.path().to_string(), &why), why)
 }
 
 /// Serialises one of our own types, none of which can fail to serialise.

@@ -339,6 +339,14 @@ pub struct OwnerToken {
     pub token: Token,
 }
 
+/// A one-time link to the web console.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct ConsoleLink {
+    pub url: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct WatchToken {
     pub token: Token,

@@ -102,6 +102,10 @@ pub enum AuditAction {
     #[serde(rename = "instance.owner_token_reset")]
     #[strum(serialize = "instance.owner_token_reset")]
     OwnerTokenReset,
+    /// For one of its members.
+    #[serde(rename = "instance.sign_in_link_made")]
+    #[strum(serialize = "instance.sign_in_link_made")]
+    SignInLinkMade,
     #[serde(rename = "plan.saved")]
     #[strum(serialize = "plan.saved")]
     PlanSaved,

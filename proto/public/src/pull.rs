@@ -6,12 +6,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::id::DeliveryId;
+use crate::name::Key;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Pull {
     /// How long to wait for a callback, if there is none. The most is 20.
     pub wait_secs: u32,
+    /// Only the next ordered callback of this thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<Key>,
 }
 
 /// At most one of each thread, apart from activities and requests for history.

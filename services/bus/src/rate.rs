@@ -34,7 +34,7 @@ impl RateLimiter {
 
     /// Counts one event, if the instance is within `per_second`.
     pub async fn admit(&self, instance: i64, per_second: u32) -> bool {
-        if !self.admit_locally(instance, per_second) {
+        if !self.admit_locally(instance, per_second, SECOND) {
             return false;
         }
         let Some(redis) = &self.redis else { return true };
@@ -44,16 +44,17 @@ impl RateLimiter {
         shared.await.unwrap_or(true)
     }
 
-    fn admit_locally(&self, instance: i64, per_second: u32) -> bool {
-        let Some(cost) = SECOND.checked_div(per_second) else { return false };
+    /// Counts one call in this process alone, if `key` is within `most` each `period`.
+    pub fn admit_locally(&self, key: i64, most: u32, period: Duration) -> bool {
+        let Some(cost) = period.checked_div(most) else { return false };
         let full = || Ok::<_, std::convert::Infallible>(Arc::new(Mutex::new(Instant::now())));
-        let Ok(bucket) = self.full_at.get_or_insert_with(&instance, full);
+        let Ok(bucket) = self.full_at.get_or_insert_with(&key, full);
         let mut full_at = bucket.lock();
         let now = Instant::now();
         let debt = full_at.saturating_duration_since(now) + cost;
-        if debt <= SECOND {
+        if debt <= period {
             *full_at = now + debt;
         }
-        debt <= SECOND
+        debt <= period
     }
 }

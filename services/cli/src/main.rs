@@ -50,6 +50,8 @@ enum Command {
     Up(up::Args),
     /// Run a hub
     Serve(commands::serve::Args),
+    /// Put a hub's database under a new master key
+    RotateMasterKey(commands::master_key::Args),
     /// Run the daemon that drives this machine's agents, or manage a hub's daemons
     Daemon {
         #[command(flatten)]
@@ -124,6 +126,7 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
     match command {
         Command::Up(args) => up::run(args, format).await,
         Command::Serve(args) => commands::serve::run(args, format).await,
+        Command::RotateMasterKey(args) => commands::master_key::run(args, format).await,
         Command::Daemon { file, args, target, verb } => match verb {
             Some(DaemonVerb::OnTheHub(_)) if file.is_given() => {
                 bail!("this verb manages a hub, and `--config` is for the daemon on this machine")

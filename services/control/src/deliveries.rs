@@ -74,17 +74,22 @@ async fn resend_delivery(owner: Owner, Path(id): Path) -> Reply {
     request_body = Pull, responses((status = 200, description = "OK", body = Pulled)),
 )]
 async fn pull(owner: Owner, Path(name): Path, RawBody(body): RawBody) -> Reply {
-    let Pull { wait_secs } = if body.is_empty() { Pull::default() } else { json::parse(&body)? };
+    let Pull { wait_secs, thread } = if body.is_empty() { Pull::default() } else { json::parse(&body)? };
     let platform = named(owner.catalog().platforms(), "platform", &name)?;
     let until = Instant::now() + Duration::from_secs(wait_secs.min(LONGEST_WAIT_SECS).into());
     while platform.spec.pull
-        && Instant::now() < until
-        && !owner.is_stopping()
-        && !owner.tenant.has_pullable(platform.id).await.map_err(unavailable)?
+        && !owner.tenant.has_pullable(platform.id, thread.as_ref()).await.map_err(unavailable)?
     {
-        sleep(LOOK_EVERY).await;
+        if Instant::now() < until && !owner.is_stopping() {
+            sleep(LOOK_EVERY).await;
+        } else if thread.is_some() {
+            // Only a pull of every thread has to tell the hub that somebody listens to activities.
+            return show(&Pulled { items: Vec::new() });
+        } else {
+            break;
+        }
     }
-    owner.change(Operation::Pull, name, None).await
+    owner.change(Operation::Pull, name, Some(RawBody(body))).await
 }
 
 /// Report what the platform answered to a pulled callback

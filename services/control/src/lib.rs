@@ -6,6 +6,7 @@ mod daemons;
 mod deliveries;
 mod instance;
 mod ledger;
+pub mod links;
 mod owner;
 mod paging;
 mod pairing;
@@ -15,24 +16,38 @@ mod replay;
 mod runs;
 mod schedules;
 mod transfer;
+mod urls;
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use agenthub_bus::{RateLimiter, Turns};
+use agenthub_domain::record::InstanceId;
+use agenthub_domain::rules::Instance;
 use agenthub_domain::time::Millis;
 use agenthub_outbound::Outbound;
+use agenthub_protocol::event::Accepted;
+use agenthub_protocol::json;
+use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
+use agenthub_protocol::transfer::Spooled;
 use agenthub_rpc::control_client::ControlClient;
-use agenthub_rpc::{Answer, ChangeRequest, Hubs, Links, Nothing};
+use agenthub_rpc::{Answer, ChangeRequest, Hubs, Links, Nothing, Operation};
 use agenthub_store::{Directory, Store};
 use agenthub_web::Refusal;
 use axum::Router;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tokio_util::sync::CancellationToken;
 
 use utoipa_axum::router::OpenApiRouter;
+
+pub use crate::owner::{Vouched, unavailable};
+pub use crate::paging::Paging;
+pub use crate::urls::{InstanceUrls, Urls};
+
+/// Where a plan limits events, it limits the owner's changes alike, but never below this.
+const CHANGES_PER_SECOND: u32 = 50;
 
 #[derive(Clone)]
 pub struct Control {
@@ -46,23 +61,15 @@ pub struct Control {
     /// The same for looking up names that a tenant chose, which is slow and takes no processor.
     lookups: Turns,
     outbound: Outbound,
-    url_of: UrlOf,
+    urls: Urls,
     stop: CancellationToken,
 }
 
-/// An instance's URL, for a request with these headers.
-pub type UrlOf = Arc<dyn Fn(&InstanceName, &HeaderMap) -> String + Send + Sync>;
 type Routes = OpenApiRouter<Control>;
 type Reply = Result<Response, Refusal>;
 
 impl Control {
-    pub fn new(
-        store: Store,
-        hubs: &Hubs,
-        outbound: Outbound,
-        url_of: UrlOf,
-        stop: CancellationToken,
-    ) -> Self {
+    pub fn new(store: Store, hubs: &Hubs, outbound: Outbound, urls: Urls, stop: CancellationToken) -> Self {
         let open = |channel, nothing| async { ControlClient::new(channel).link(nothing).await };
         Self {
             directory: Directory::new(store.clone()),
@@ -72,7 +79,7 @@ impl Control {
             heavy_work: Turns::new(2),
             lookups: Turns::new(16),
             outbound,
-            url_of,
+            urls,
             stop,
         }
     }
@@ -84,6 +91,37 @@ impl Control {
 
     pub fn is_linked(&self) -> bool {
         self.hubs.any()
+    }
+
+    pub fn linked_hubs(&self) -> usize {
+        self.hubs.all().len()
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    /// Counts one change of an owner's, or refuses it.
+    pub async fn pace(&self, id: InstanceId, instance: &Instance) -> Result<(), Problem> {
+        match instance.standing.plan.events_per_second.map(|limit| limit.max(CHANGES_PER_SECOND)) {
+            Some(limit) if !self.rates.admit(id.0, limit).await => Err(Problem::new(
+                Code::RateLimited,
+                format_args!("an owner may make {limit} changes a second"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Has the hub take an event that needs no signature.
+    pub async fn submit(
+        &self,
+        id: InstanceId,
+        name: &InstanceName,
+        event: &Spooled,
+    ) -> Result<Accepted, Problem> {
+        let (operation, json) = (Operation::VouchedEvent.into(), json::encode(event).into());
+        let request = ChangeRequest { instance: id.0, operation, json, ..ChangeRequest::default() };
+        json::parse(&self.call(name, request).await.map_err(|Refusal(problem)| problem)?.json)
     }
 
     pub fn router(&self) -> Router {
@@ -132,6 +170,7 @@ fn routes() -> Routes {
         ledger::routes(),
         replay::routes(),
         transfer::routes(),
+        links::routes(),
     ]
     .into_iter()
     .fold(Routes::new(), Routes::merge)

@@ -7,10 +7,10 @@ use agenthub_domain::catalog::Catalog;
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::Instance;
-use agenthub_protocol::credential::Token;
+
 use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
-use agenthub_protocol::problem::{Code, Problem};
+use agenthub_protocol::problem::Problem;
 use agenthub_protocol::tenancy::InstanceName;
 
 use agenthub_rpc::{Answer, ChangeRequest, Operation};
@@ -24,8 +24,9 @@ use serde::Serialize;
 
 use crate::{Control, Reply, now, respond};
 
-/// Where a plan limits events, it limits the owner's changes alike, but never below this.
-const CHANGES_PER_SECOND: u32 = 50;
+/// A request extension in place of the bearer token, for the console's calls. None can come from the network.
+#[derive(Clone)]
+pub struct Vouched(pub TokenHash);
 
 pub(crate) struct Owner {
     pub tenant: Tenant,
@@ -34,9 +35,8 @@ pub(crate) struct Owner {
     pub state: Instance,
 
     instance: InstanceId,
-    name: InstanceName,
-    token: Token,
-    changes_per_second: Option<u32>,
+    pub name: InstanceName,
+    token: TokenHash,
     control: Control,
 }
 
@@ -60,14 +60,15 @@ impl FromRequestParts<Control> for AnyOwner {
 
     async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Refusal> {
         let Addressed(name) = Addressed::from_request_parts(parts, control).await?;
-        let Bearer(token) = Bearer::from_request_parts(parts, control).await?;
-        let as_owner = |instance: &Instance| match instance.catalog.owner(&TokenHash::of(&token), now()) {
+        let token = match parts.extensions.remove() {
+            Some(Vouched(token)) => token,
+            None => TokenHash::of(&Bearer::from_request_parts(parts, control).await?.0),
+        };
+        let as_owner = |instance: &Instance| match instance.catalog.owner(&token, now()) {
             Some(_) => Ok(instance.clone()),
             None => Err(Problem::unauthorized("owner token")),
         };
         let (instance, state) = control.directory.identify(name.as_str(), as_owner).await?;
-        let changes_per_second =
-            state.standing.plan.events_per_second.map(|limit| limit.max(CHANGES_PER_SECOND));
         Ok(Self(Owner {
             tenant: control.store.tenant(instance),
 
@@ -76,7 +77,6 @@ impl FromRequestParts<Control> for AnyOwner {
             instance,
             name,
             token,
-            changes_per_second,
             control: control.clone(),
         }))
     }
@@ -94,7 +94,7 @@ impl Owner {
 
     /// The instance's, for a request with these headers.
     pub(crate) fn url(&self, headers: &HeaderMap) -> String {
-        (self.control.url_of)(&self.name, headers)
+        self.control.urls.instance(&self.name, headers)
     }
 
     pub(crate) fn id(&self) -> InstanceId {
@@ -102,7 +102,7 @@ impl Owner {
     }
 
     pub(crate) fn token_hash(&self) -> TokenHash {
-        TokenHash::of(&self.token)
+        self.token.clone()
     }
 
     pub(crate) async fn turn_at_heavy_work(&self) -> Turn {
@@ -126,18 +126,16 @@ impl Owner {
         target: String,
         body: Option<RawBody>,
     ) -> Result<Answer, Refusal> {
-        if let Some(limit) = self.changes_per_second
-            && !self.control.rates.admit(self.instance.0, limit).await
-        {
-            return Err(Problem::new(
-                Code::RateLimited,
-                format_args!("an owner may make {limit} changes a second"),
-            )
-            .into());
-        }
-        let (token, json) = (self.token.expose().to_owned(), body.map(|body| body.0).unwrap_or_default());
-        let request =
-            ChangeRequest { instance: self.instance.0, token, operation: operation.into(), target, json };
+        self.control.pace(self.instance, &self.state).await?;
+        let (token_hash, json) =
+            (self.token.as_str().to_owned(), body.map(|body| body.0).unwrap_or_default());
+        let request = ChangeRequest {
+            instance: self.instance.0,
+            token_hash,
+            operation: operation.into(),
+            target,
+            json,
+        };
         self.control.call(&self.name, request).await
     }
 }
@@ -150,10 +148,11 @@ pub(crate) fn named<'a, T>(entries: &'a BTreeMap<Name, T>, noun: &str, name: &st
     entries.get(fold(name).as_str()).ok_or_else(|| Problem::not_found(noun, name))
 }
 
-pub(crate) fn unavailable(error: agenthub_store::Error) -> Problem {
+/// What the caller is told of a failure of the store.
+pub fn unavailable(error: agenthub_store::Error) -> Problem {
     if let agenthub_store::Error::Refused(problem) = error {
         return problem;
     }
-    tracing::error!(%error, "cannot read the instance");
+    tracing::error!(%error, "cannot use the database");
     Problem::unavailable()
 }

@@ -14,7 +14,7 @@ use axum::response::IntoResponse;
 
 use crate::Reply;
 
-pub(crate) struct Paging {
+pub struct Paging {
     pub limit: usize,
 }
 
@@ -27,15 +27,11 @@ impl Paging {
     }
 
     /// One more than the page holds, which tells whether another follows.
-    pub(crate) fn to_fetch(&self) -> usize {
+    pub fn to_fetch(&self) -> usize {
         self.limit + 1
     }
 
-    pub(crate) fn page<T>(
-        &self,
-        fetched: impl IntoIterator<Item = T>,
-        cursor: impl Fn(&T) -> String,
-    ) -> Page<T> {
+    pub fn page<T>(&self, fetched: impl IntoIterator<Item = T>, cursor: impl Fn(&T) -> String) -> Page<T> {
         let mut fetched = fetched.into_iter();
         let items: Vec<_> = fetched.by_ref().take(self.limit).collect();
         Page { next: fetched.next().and(items.last()).map(cursor), items }

@@ -31,12 +31,12 @@ async fn pair_daemon(owner: Owner, Path(name): Path) -> Reply {
     responses((status = 200, description = "OK", body = Daemon)),
 )]
 async fn pair(State(control): State<Control>, Addressed(name): Addressed, Bearer(code): Bearer) -> Reply {
-    let is_live =
-        |instance: &Instance| instance.catalog.daemon_by_code(&TokenHash::of_code(&code), now()).map(drop);
+    let code = TokenHash::of_code(&code);
+    let is_live = |instance: &Instance| instance.catalog.daemon_by_code(&code, now()).map(drop);
     let (instance, ()) = control.directory.admit(name.as_str(), is_live).await?;
     let request = ChangeRequest {
         instance: instance.0,
-        token: code.expose().to_owned(),
+        token_hash: code.as_str().to_owned(),
         operation: Operation::Pair.into(),
         ..ChangeRequest::default()
     };

@@ -25,7 +25,7 @@ const KEYS: [&str; 9] = [
     r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",
 ];
 const PATTERNS: [&str; 6] = [
-    r"ah[odrpw]_[\w-]{20,}",
+    r"ah[odrpwsc]_[\w-]{20,}",
     r"whsec_[\w+/=]{20,}",
     r"https://hooks\.slack\.com/services/[\w/]{20,}",
     r#"(?<aws>(?i:secret_?access_?key)\\?["']?\s*[=:]\s*\\?["']?)[\w/+]{40}"#,

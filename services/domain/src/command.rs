@@ -162,7 +162,7 @@ pub enum Change {
     CancelRun(RunId),
     RetryRun(RunId),
     Transfer(TransferStep),
-    Pull(Name),
+    Pull(Name, Option<Key>),
     ReportPulled(DeliveryId, PullReport),
     ResendDelivery(DeliveryId),
     DeleteDelivery(DeliveryId),
@@ -364,7 +364,7 @@ impl Command {
                 | Change::PutSchedule(..)
                 | Change::PutRules(_)
                 | Change::GiveVerdict { .. }
-                | Change::Pull(_) => LABORIOUS,
+                | Change::Pull(..) => LABORIOUS,
                 Change::ReportPulled(_, report) => report.body.len(),
                 _ => 0,
             },

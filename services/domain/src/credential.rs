@@ -37,9 +37,20 @@ impl TokenHash {
         Self(hex::encode(digest::digest(&digest::SHA256, token.expose().as_bytes())))
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     /// Of a code, however it was typed.
     pub fn of_code(code: &Token) -> Self {
         Self::of(&Token::new(&code.expose().replace(['-', ' '], "").to_ascii_uppercase()))
+    }
+}
+
+/// For a hash that one role has passed to another.
+impl From<String> for TokenHash {
+    fn from(hash: String) -> Self {
+        Self(hash)
     }
 }
 

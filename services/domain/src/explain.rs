@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use agenthub_protocol::ledger::Decision;
+use agenthub_protocol::name::Name;
 use agenthub_protocol::rule::RuleActionType;
 
 use crate::replay::ONLY_COMMANDS;
@@ -67,7 +68,8 @@ pub fn sentence(entry: &Decision) -> String {
         |author| {
             let role =
                 author.role.as_ref().map_or_else(|| "no role".to_owned(), |role| format!("role {role}"));
-            format!("{} ({role}{})", author.id, if author.bot { ", a bot" } else { "" })
+            let name = author.name.as_ref().map_or_else(String::new, |name| format!("{name}, "));
+            format!("{} ({name}{role}{})", author.id, if author.bot { ", a bot" } else { "" })
         },
     );
     let (reason, access, attempt) = (shown(entry.reason.as_ref()), shown(entry.access), shown(entry.attempt));
@@ -149,8 +151,30 @@ pub fn sentence(entry: &Decision) -> String {
         }
         "delivery.resent" => "The owner had the callback sent again".to_owned(),
         "delivery.erased" => format!("The callback was erased without arriving{because}"),
-        other => format!("{other}{because}"),
+        "daemon.invited" => {
+            format!("A pairing code was made for the daemon {}", shown(entry.daemon.as_ref()))
+        }
+        "owner.rotated" => "The owner token was replaced".to_owned(),
+        "settings.changed" => "The settings were changed".to_owned(),
+        "rules.saved" => "The rules were saved".to_owned(),
+        other => match change_to_the_set_up(entry) {
+            Some((noun, name, verb)) => format!("The {noun} {name} was {verb}{because}"),
+            None => format!("{other}{because}"),
+        },
     }
+}
+
+/// Such as `("platform", "chat", "created")`.
+pub fn change_to_the_set_up(entry: &Decision) -> Option<(&str, &Name, &str)> {
+    let (noun, verb) = entry.kind.split_once('.')?;
+    let name = match noun {
+        "platform" => &entry.platform,
+        "daemon" => &entry.daemon,
+        "agent" => &entry.agent,
+        "schedule" => &entry.schedule,
+        _ => return None,
+    };
+    Some((noun, name.as_ref()?, verb))
 }
 
 fn meaning(reason: &str) -> Option<&'static str> {

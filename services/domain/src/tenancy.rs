@@ -51,6 +51,15 @@ impl Standing {
     }
 }
 
+/// UTC days since 1970.
+pub fn day_of(moment: Millis) -> i64 {
+    moment.0 / DAY_MS
+}
+
+pub fn start_of_day(number: i64) -> Millis {
+    Millis(number * DAY_MS)
+}
+
 /// Refuses what would bring an instance to `wanted` of something.
 pub fn check_limit(what: &str, limit: Option<impl Into<u64>>, wanted: i64) -> Result<(), Problem> {
     match limit.map(Into::into) {
@@ -77,16 +86,21 @@ pub struct Usage {
     pub runs: i64,
     pub deliveries: i64,
     pub daemon_ms: i64,
+    /// The rest are of the runs that ended, and are for charts rather than bills.
+    pub completed: i64,
+    pub failed: i64,
+    pub waited_ms: i64,
+    pub worked_ms: i64,
 }
 
 impl Tally {
     pub fn on_day_of(&mut self, moment: Millis) -> &mut Usage {
-        self.usage.entry(moment.0 / DAY_MS).or_default()
+        self.usage.entry(day_of(moment)).or_default()
     }
 
     pub fn add_daemon_time(&mut self, mut from: Millis, until: Millis) {
         while from < until {
-            let end = until.min(Millis((from.0 / DAY_MS + 1) * DAY_MS));
+            let end = until.min(start_of_day(day_of(from) + 1));
             self.on_day_of(from).daemon_ms += end.0 - from.0;
             from = end;
         }

@@ -54,9 +54,7 @@ impl Store {
                 "UPDATE holds SET holder = $1, held_until = $4 WHERE ({ending}) OR ({free} AND (instance, entry) IN
                     (SELECT instance, entry FROM holds WHERE {free} ORDER BY held_until LIMIT {CLAIMS_AT_ONCE}))"
             );
-            let mut transaction = self.db.begin().await?;
-            transaction.query(&take, values![holder, now, safe_until, safe_until + SLACK]).await?;
-            transaction.commit().await?;
+            self.write(&take, values![holder, now, safe_until, safe_until + SLACK]).await?;
         }
         let held = "SELECT i.name, h.entry, h.key_id FROM holds h JOIN instances i ON i.id = h.instance WHERE h.holder = $1";
         let rows = self.db.reader().await?.query(held, values![holder]).await?;
@@ -70,10 +68,8 @@ impl Store {
     /// Frees a courier's holds, or everybody's.
     pub async fn release_holds(&self, holder: Option<&str>) -> Result<()> {
         let (whose, parameters) = holder.map_or(("", Vec::new()), |it| ("WHERE holder = $1", values![it]));
-        let mut transaction = self.db.begin().await?;
-        transaction
-            .query(&format!("UPDATE holds SET holder = '', held_until = 0 {whose}"), parameters)
-            .await?;
-        transaction.commit().await
+        self.write(&format!("UPDATE holds SET holder = '', held_until = 0 {whose}"), parameters)
+            .await
+            .map(drop)
     }
 }

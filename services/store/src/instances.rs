@@ -30,9 +30,8 @@ const SELECT: &str =
     FROM {rows} CROSS JOIN instances t WHERE t.state <> 'erased' AND";
 pub(crate) const PUT_ENTRIES: &str = "INSERT INTO catalog (instance, entry, doc) SELECT * FROM {rows}
     WHERE column1 IS NOT NULL ON CONFLICT (instance, entry) DO UPDATE SET doc = excluded.doc";
-const CHECK_PLACE: &str = "master key check";
+
 const TRANSIT_PLACE: &str = "transit";
-const KEY_PLACE: &str = "instance key";
 
 #[derive(Clone)]
 pub(crate) struct Known {
@@ -141,7 +140,7 @@ impl Store {
         let row = values![
             id,
             name.as_str(),
-            self.master.seal(KEY_PLACE, &key),
+            self.master.wrap(transaction, &key).await?,
             known.version,
             Vec::new(),
             plan,
@@ -169,17 +168,6 @@ impl Store {
             .await?;
         let new_version = "UPDATE instances SET catalog_version = $2 WHERE id = $1";
         transaction.query(new_version, values![id, rand::random::<i64>()]).await.map(drop)
-    }
-
-    /// Binds an empty database to our master key, and refuses one that is bound to another.
-    pub async fn check_master_key(&self) -> Result<()> {
-        let mut transaction = self.db.begin().await?;
-        let bind = "INSERT INTO master_key_check (id, sealed) VALUES (1, $1)
-            ON CONFLICT (id) DO UPDATE SET id = 1 RETURNING sealed";
-        for row in transaction.query(bind, values![self.master.seal(CHECK_PLACE, b"")]).await? {
-            self.master.open(CHECK_PLACE, row.get(0)?).ok_or(Error::WrongMasterKey)?;
-        }
-        transaction.commit().await
     }
 
     pub async fn instance_named(&self, name: &str) -> Result<Option<InstanceId>> {
@@ -228,7 +216,7 @@ impl Store {
             if let Some(cached) = self.known.get(&id).filter(|cached| cached.version == version) {
                 known.insert(id, cached);
             } else {
-                let key = self.master.open(KEY_PLACE, row.get(1)?).ok_or(Error::WrongMasterKey)?;
+                let key = self.master.unwrap(row.get(1)?)?;
                 stale.insert(id, Known::new(&key, version));
             }
         }

@@ -3,12 +3,14 @@
 //! Every write to an instance happens in a [`Transaction`] that holds the lock on that instance's
 //! row. Within an instance, transactions are therefore serial, and no rule has to think about races.
 
+pub mod console;
 mod db;
 mod directory;
 mod gateways;
 mod holds;
 mod instances;
 mod ledger;
+mod master_key;
 mod migrate;
 pub mod provider;
 mod tables;
@@ -46,7 +48,7 @@ pub enum Error {
     Database(#[from] sqlx::Error),
     #[error("cannot migrate the database: {0}")]
     Migrate(#[from] sqlx::migrate::MigrateError),
-    #[error("the master key is not the one that this database was created with")]
+    #[error("the master key is not the one that this database is under")]
     WrongMasterKey,
     #[error("a master key is 32 bytes in base64")]
     InvalidMasterKey,
@@ -67,24 +69,40 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone)]
 pub struct Store {
     db: db::Db,
-    master: Arc<vault::Vault>,
+    master: Arc<master_key::MasterKeys>,
     known: Arc<Cache<InstanceId, Arc<instances::Known>, instances::BySize>>,
 }
 
 impl Store {
     /// Connects, and brings the schema up to date.
     pub async fn open(location: &Location, master_key: &MasterKey) -> Result<Self> {
+        Self::open_rotating(location, master_key, None).await
+    }
+
+    /// The same, for a database that may still be under an `old` key.
+    pub async fn open_rotating(
+        location: &Location,
+        master_key: &MasterKey,
+        old: Option<&MasterKey>,
+    ) -> Result<Self> {
         let db = db::Db::connect(location).await?;
         migrate::run(&db).await?;
         Ok(Self {
             db,
-            master: Arc::new(master_key.vault()),
+            master: Arc::new(master_key::MasterKeys::new(master_key, old)),
             known: Arc::new(Cache::with_weighter(1024, CACHE_BYTES, instances::BySize)),
         })
     }
 
     pub async fn ping(&self) -> Result<()> {
         self.db.reader().await?.query("SELECT 1", Vec::new()).await.map(drop)
+    }
+
+    /// Commits one statement.
+    async fn write(&self, sql: &str, parameters: Vec<value::Value>) -> Result<Vec<db::Row>> {
+        let mut transaction = self.db.begin().await?;
+        let rows = transaction.query(sql, parameters).await?;
+        transaction.commit().await.map(|()| rows)
     }
 
     pub async fn close(&self) {

@@ -6,13 +6,14 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 use crate::Result;
 use crate::db::Db;
 
-const MIGRATIONS: [(&str, &str); 6] = [
+const MIGRATIONS: [(&str, &str); 7] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("provider", include_str!("../migrations/0002_provider.sql")),
     ("schedules", include_str!("../migrations/0003_schedules.sql")),
     ("triggers", include_str!("../migrations/0004_triggers.sql")),
     ("transfers", include_str!("../migrations/0005_transfers.sql")),
     ("connectors", include_str!("../migrations/0006_connectors.sql")),
+    ("console", include_str!("../migrations/0007_console.sql")),
 ];
 
 /// Also refuses a database that a later version has migrated further.

@@ -86,7 +86,7 @@ pub(crate) fn select_from(table: &str, key: &[&str], what: &str) -> String {
 
 /// The values of a row whose first columns are these.
 pub(crate) fn key_in(key: &[&str], row: &Row) -> Result<Vec<Value>> {
-    let is_integer = |column| ["daemon", "platform", "position", "seq"].contains(column);
+    let is_integer = |column| ["daemon", "person", "platform", "position", "seq"].contains(column);
     let value = |(n, column)| {
         if is_integer(column) { row.get(n).map(Value::Int) } else { row.get(n).map(Value::Text) }
     };

@@ -6,12 +6,14 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use agenthub_domain::catalog::{Catalog, DaemonId, PlatformId};
-use agenthub_domain::record::{Connection, Delivery, InstanceId, Kept, Link, Pending, Run, Schedule};
+use agenthub_domain::record::{
+    Connection, Delivery, DeliveryStage, InstanceId, Kept, Link, Pending, Run, Schedule, Thread,
+};
 use agenthub_domain::time::Millis;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 
 use agenthub_protocol::name::{Key, Name};
-use agenthub_protocol::owner::{DeliveryQuery, DeliveryState, RunQuery};
+use agenthub_protocol::owner::{DeliveryQuery, DeliveryState, RunQuery, RunState};
 
 use crate::db::Row;
 use crate::tables::{Stored, parse, word};
@@ -53,9 +55,14 @@ impl Tenant {
 
     /// Newest first, after the query's cursor.
     pub async fn runs(&self, query: &RunQuery, limit: usize) -> Result<Vec<Run>> {
+        let in_state = match query.state {
+            Some(RunState::Completed) => "state =",
+            // The condition of their index.
+            _ => "state <> 'completed' AND state =",
+        };
         let filters = [
             ("id <", query.cursor.as_ref().map(text)),
-            ("state =", query.state.map(|state| state.to_string().into())),
+            (in_state, query.state.map(|state| state.to_string().into())),
             ("agent =", query.agent.as_ref().map(|agent| agent.as_str().into())),
             ("thread =", query.thread.as_ref().map(text)),
         ];
@@ -76,7 +83,13 @@ impl Tenant {
         self.records(filters, "id", limit).await
     }
 
-    pub async fn has_pullable(&self, platform: PlatformId) -> Result<bool> {
+    pub async fn has_pullable(&self, platform: PlatformId, thread: Option<&Key>) -> Result<bool> {
+        if let Some(thread) = thread {
+            let key = [("platform =", Some(platform.into())), ("thread =", Some(text(thread)))];
+            let thread: Option<Thread> = self.records(key, "thread", 1).await?.pop();
+            let Some(next) = thread.as_ref().and_then(|it| it.outbox.front()) else { return Ok(false) };
+            return Ok(self.delivery(next).await?.is_some_and(|it| it.stage == DeliveryStage::Pullable));
+        }
         let filters = [("platform =", Some(platform.into())), ("send_at >=", Some(Millis::NEVER.into()))];
         Ok(!self.select("id FROM deliveries", filters, "send_at, id", 1).await?.is_empty())
     }

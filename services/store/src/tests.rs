@@ -46,6 +46,7 @@ macro_rules! on_both_databases {
     )*};
 }
 
+mod console;
 mod provider;
 
 on_both_databases!(

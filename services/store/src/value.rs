@@ -1,8 +1,11 @@
 //! The three kinds of value that both databases agree on.
 
 use agenthub_domain::catalog::{DaemonId, PlatformId};
+use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::{InstanceId, Queue};
 use agenthub_domain::time::Millis;
+
+use crate::console::PersonId;
 
 /// NULLs have a type, because Postgres needs one.
 #[derive(Debug, Clone)]
@@ -34,6 +37,8 @@ conversions! {
     InstanceId => |it| it.0.into();
     PlatformId => |it| it.0.into();
     DaemonId => |it| it.0.into();
+    PersonId => |it| it.0.into();
+    &TokenHash => |it| it.as_str().into();
     Millis => |it| it.0.into();
     Option<Millis> => |it| Self::Int(it.map(|moment| moment.0));
     String => |it| Self::Text(Some(it));

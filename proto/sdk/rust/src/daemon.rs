@@ -32,6 +32,7 @@ impl DaemonSocket {
         let key = generate_key();
         let answer = hub
             .request(Method::GET, &["daemon"])
+            .request
             .bearer_auth(token.expose())
             .header(CONNECTION, "Upgrade")
             .header(UPGRADE, "websocket")

@@ -6,15 +6,21 @@ use agenthub_protocol::Discovery;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::owner::Daemon;
 use backon::{ExponentialBuilder, Retryable};
-use reqwest::{Method, RequestBuilder, Response};
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use reqwest::{Method, Response};
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::Error;
+use crate::call::{Call, Transport};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Shorter than the hub's own idle timeout, so that no request is sent on a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A hub that stalls is given up on much sooner.
+const LONGEST_DOWNLOAD: Duration = Duration::from_hours(24);
 
 /// Makes `ring` the process's TLS provider, unless the program already chose one.
 pub fn install_crypto_provider() {
@@ -30,6 +36,7 @@ pub fn install_crypto_provider() {
 pub struct Hub {
     url: Url,
     http: reqwest::Client,
+    transport: Option<Transport>,
 }
 
 impl Hub {
@@ -48,7 +55,12 @@ impl Hub {
             // A proxy would see the token in clear, and the system's roots are slow to load.
             http = http.no_proxy().tls_certs_only([]);
         }
-        Ok(Self { url, http: http.build()? })
+        Ok(Self { url, http: http.build()?, transport: None })
+    }
+
+    /// The same instance, for a program that has the hub in its own process. A daemon's socket cannot go this way.
+    pub fn through(&self, transport: Transport) -> Self {
+        Self { transport: Some(transport), ..self.clone() }
     }
 
     /// The instance URL, without a trailing slash.
@@ -79,13 +91,16 @@ impl Hub {
         url
     }
 
-    pub(crate) fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
-        self.http.request(method, self.endpoint(segments))
+    pub(crate) fn request(&self, method: Method, segments: &[&str]) -> Call {
+        Call {
+            request: self.http.request(method, self.endpoint(segments)),
+            transport: self.transport.clone(),
+        }
     }
 }
 
 /// A successful answer, whose body is yet to be read.
-pub(crate) async fn start(request: RequestBuilder) -> Result<Response, Error> {
+pub(crate) async fn start(request: Call) -> Result<Response, Error> {
     let answer = request.send().await?;
     match answer.status() {
         status if status.is_success() => Ok(answer),
@@ -93,7 +108,12 @@ pub(crate) async fn start(request: RequestBuilder) -> Result<Response, Error> {
     }
 }
 
-pub(crate) async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
+/// An answer that may take long, piece by piece.
+pub(crate) async fn download(request: Call) -> Result<impl Stream<Item = Result<Bytes, Error>>, Error> {
+    Ok(start(request.timeout(LONGEST_DOWNLOAD)).await?.bytes_stream().map_err(Error::from))
+}
+
+pub(crate) async fn send<T: DeserializeOwned>(request: Call) -> Result<T, Error> {
     let body = start(request).await?.bytes().await?;
     Ok(serde_json::from_slice(if body.is_empty() { b"null" } else { &body })?)
 }
@@ -101,13 +121,13 @@ pub(crate) async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result
 /// Sends a request that the hub deduplicates, again and again for about 25 seconds while it fails
 /// for a passing reason. That outlasts a restart of the hub.
 pub(crate) async fn send_retrying<T: DeserializeOwned>(
-    request: impl Fn() -> Result<RequestBuilder, Error>,
+    request: impl Fn() -> Result<Call, Error>,
 ) -> Result<T, Error> {
     retrying(|| async { send(request()?).await }).await
 }
 
-pub(crate) async fn retrying<T, Call: Future<Output = Result<T, Error>>>(
-    call: impl Fn() -> Call,
+pub(crate) async fn retrying<T, Try: Future<Output = Result<T, Error>>>(
+    call: impl Fn() -> Try,
 ) -> Result<T, Error> {
     let backoff = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(100))

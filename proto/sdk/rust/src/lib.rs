@@ -8,6 +8,8 @@
 //! | an agent in a run | [`RunClient`] |
 //! | the provider of a cluster | [`Provider`] |
 
+mod call;
+mod connector;
 mod daemon;
 mod delivery_store;
 mod error;
@@ -20,6 +22,8 @@ mod run;
 mod transfer;
 
 pub use agenthub_protocol as protocol;
+pub use call::Transport;
+pub use connector::ConnectorSetUp;
 pub use daemon::{DaemonSocket, Incoming};
 pub use delivery_store::{Claim, DeliveryStore, MemoryStore, StoreFuture};
 pub use error::Error;
@@ -29,3 +33,4 @@ pub use platform::Platform;
 pub use provider::Provider;
 pub use receiver::{BoxError, Received, Receiver};
 pub use run::{RunClient, await_answer};
+pub use transfer::Pages;

@@ -1,28 +1,24 @@
-use std::time::Duration;
-
 use agenthub_protocol::connector::{CheckRequest, Checkup};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::ledger::{LedgerEntry, Stories, Verification, VerifyQuery, WhyQuery};
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{
-    Agent, AgentSpec, Daemon, DaemonSpec, Delivery, DeliveryQuery, LedgerQuery, NameQuery, OwnerToken, Page,
-    PairingCode, Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch, WatchToken,
+    Agent, AgentSpec, ConsoleLink, Daemon, DaemonSpec, Delivery, DeliveryQuery, LedgerQuery, NameQuery,
+    OwnerToken, Page, PairingCode, Platform, PlatformSpec, Rotation, Run, RunQuery, Settings, SettingsPatch,
+    WatchToken,
 };
 use agenthub_protocol::pull::{Pull, PullReport, Pulled};
 use agenthub_protocol::replay::{Replay, Replayed, Reran, Rerun};
 use agenthub_protocol::rule::{Approval, Rules};
 use agenthub_protocol::schedule::{Schedule, ScheduleSpec};
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::Stream;
 use http::Method;
-use reqwest::RequestBuilder;
 
-use crate::hub::{send, start};
+use crate::call::Call;
+use crate::hub::{download, send};
 use crate::{Error, Hub};
-
-/// A hub that stalls is given up on much sooner.
-const LONGEST_EXPORT: Duration = Duration::from_hours(24);
 
 /// The owner API. Calls are not retried: a secret is shown once, so the caller must see a failure.
 #[derive(Debug, Clone)]
@@ -44,7 +40,7 @@ impl Owner {
         &self.token
     }
 
-    pub(crate) fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, segments: &[&str]) -> Call {
         self.hub.request(method, segments).bearer_auth(self.token.expose())
     }
 
@@ -149,6 +145,11 @@ impl Owner {
         send(self.request(Method::POST, &["owner", "rotate"]).json(rotation)).await
     }
 
+    /// It replaces any earlier one.
+    pub async fn console_link(&self) -> Result<ConsoleLink, Error> {
+        send(self.request(Method::POST, &["console", "link"])).await
+    }
+
     pub async fn run(&self, id: &RunId) -> Result<Run, Error> {
         send(self.request(Method::GET, &["runs", id.as_str()])).await
     }
@@ -202,8 +203,7 @@ impl Owner {
         &self,
         query: &LedgerQuery,
     ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
-        let request = self.request(Method::GET, &["ledger", "export"]).query(query).timeout(LONGEST_EXPORT);
-        Ok(start(request).await?.bytes_stream().map_err(Error::from))
+        download(self.request(Method::GET, &["ledger", "export"]).query(query)).await
     }
 
     pub async fn why(&self, query: &WhyQuery) -> Result<Stories, Error> {

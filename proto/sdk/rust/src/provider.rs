@@ -1,14 +1,16 @@
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::name::Name;
-use agenthub_protocol::owner::{NameQuery, Page};
+use agenthub_protocol::owner::{ConsoleLink, NameQuery, Page};
 use agenthub_protocol::provider::{
     AuditEntry, AuditQuery, Instance, InstancePatch, InstanceQuery, NamedPlan, NewInstance, Usage, UsageQuery,
 };
 use agenthub_protocol::tenancy::{InstanceName, Plan};
+use bytes::Bytes;
+use futures_util::Stream;
 use http::Method;
-use reqwest::RequestBuilder;
 
-use crate::hub::send;
+use crate::call::{Call, Transport};
+use crate::hub::{download, send};
 use crate::{Error, Hub};
 
 /// The provider API. Calls are not retried: an owner token is shown once, so the caller must see a failure.
@@ -27,7 +29,12 @@ impl Provider {
         }
     }
 
-    fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+    /// See [`Hub::through`].
+    pub fn through(&self, transport: Transport) -> Self {
+        Self { api: self.api.through(transport), token: self.token.clone() }
+    }
+
+    fn request(&self, method: Method, segments: &[&str]) -> Call {
         self.api.request(method, segments).bearer_auth(self.token.expose())
     }
 
@@ -85,6 +92,24 @@ impl Provider {
 
     pub async fn usage(&self, query: &UsageQuery) -> Result<Page<Usage>, Error> {
         send(self.request(Method::GET, &["usage"]).query(query)).await
+    }
+
+    /// The whole report, piece by piece.
+    pub async fn usage_csv(
+        &self,
+        query: &UsageQuery,
+    ) -> Result<impl Stream<Item = Result<Bytes, Error>> + use<>, Error> {
+        download(self.request(Method::GET, &["usage.csv"]).query(query)).await
+    }
+
+    /// It replaces any earlier one.
+    pub async fn console_link(&self) -> Result<ConsoleLink, Error> {
+        send(self.request(Method::POST, &["console", "link"])).await
+    }
+
+    /// For one person, who can then create instances in the console.
+    pub async fn invite(&self) -> Result<ConsoleLink, Error> {
+        send(self.request(Method::POST, &["console", "invite"])).await
     }
 
     pub async fn audit(&self, query: &AuditQuery) -> Result<Page<AuditEntry>, Error> {

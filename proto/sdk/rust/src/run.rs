@@ -5,9 +5,10 @@ use agenthub_protocol::credential::Token;
 use agenthub_protocol::frame::Assignment;
 use agenthub_protocol::question::{Question, QuestionState, QuestionStatus};
 use http::Method;
-use reqwest::RequestBuilder;
+
 use tokio::time::{Instant, sleep};
 
+use crate::call::Call;
 use crate::hub::{send, send_retrying};
 use crate::{Error, Hub};
 
@@ -26,7 +27,7 @@ impl RunClient {
         Self { hub, token }
     }
 
-    fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+    fn request(&self, method: Method, segments: &[&str]) -> Call {
         self.hub.request(method, segments).bearer_auth(self.token.expose())
     }
 
@@ -46,7 +47,7 @@ impl RunClient {
         send(self.action(action, key)).await
     }
 
-    fn action(&self, action: &Action, key: &str) -> RequestBuilder {
+    fn action(&self, action: &Action, key: &str) -> Call {
         self.request(Method::POST, &["run", "actions"]).header(IDEMPOTENCY_HEADER, key).json(action)
     }
 

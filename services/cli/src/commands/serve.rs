@@ -1,5 +1,6 @@
 //! `agenthub serve`.
 
+use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -78,15 +79,27 @@ async fn in_cluster(config: serve::Config, format: Format) -> Result<()> {
 async fn self_hosted(config: serve::Config, format: Format) -> Result<()> {
     let has_own_folder = config.server.data.is_some();
 
+    // Anywhere else, such as in a container, the output is a log that others read, and they could use the link.
+    let shows_link = config.server.listen.ip().is_loopback() || std::io::stdout().is_terminal();
+    let public_root = config.server.urls()?.public_root;
     let server = serve::start(config, signals::shutdown_token()?).await?;
     let token_file = server.data.join(serve::OWNER_TOKEN_FILE);
     let data_flag = if has_own_folder { format!(" --data {:?}", server.data) } else { String::new() };
+    let root =
+        public_root.unwrap_or_else(|| server.url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]"));
+    // A hub whose disk is full must still start.
+    let link = if shows_link { server.console_link(&root).await.ok() } else { None };
+    let console = match &link {
+        Some(link) => format!("Open the console, once and within 15 minutes: {link}"),
+        None => format!("For a link to the console, run: agenthub console{data_flag}"),
+    };
     format.print(
-        &json!({"url": server.url, "owner_token_file": token_file.to_string_lossy()}),
+        &json!({"url": server.url, "console_link": link, "owner_token_file": token_file.to_string_lossy()}),
         format_args!(
             "AgentHub is listening on {}\n\
              The owner token is in {}\n\
-             Next, in another terminal:\n  \
+             {console}\n\
+             Or, in another terminal:\n  \
              agenthub daemon pair laptop --agent claude{data_flag}\n  \
              agenthub platform add tracker --callback URL --visibility private --agent claude{data_flag}",
             server.url,

@@ -5,17 +5,13 @@ use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use agenthub_protocol::connector::{
-    Account, CheckRequest, Checkup, Connector, ConnectorKind, Health, HealthState,
-};
+use agenthub_protocol::connector::{Account, CheckRequest, Checkup, ConnectorKind, Health, HealthState};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Name;
-use agenthub_protocol::owner::{
-    LedgerQuery, NamePattern, Order, Platform, PlatformSpec, Progress, Visibility,
-};
-use agenthub_sdk::Owner;
-use anyhow::{Context, Result, bail, ensure};
+use agenthub_protocol::owner::{LedgerQuery, NamePattern, Order, Platform, PlatformSpec};
+use agenthub_sdk::{ConnectorSetUp, Owner};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use strum::VariantNames;
 use tokio::time::{sleep, timeout};
@@ -82,10 +78,8 @@ impl Fields {
         it.poll_secs = self.poll.or(it.poll_secs);
         ensure!(it.api_url.is_some() || it.kind.default_url().is_some(), "give `--url`");
         ensure!(!is_new || !it.kind.is_forge() || !it.channels.is_empty(), "give `--repo OWNER/NAME`");
-        if let Some(wanted) = self
-            .webhook
-            .or(is_new.then_some(true))
-            .filter(|_| it.kind.has_webhooks() && !it.kind.signs_by_account())
+        if let Some(wanted) =
+            self.webhook.or(is_new.then_some(true)).filter(|_| it.kind.shares_a_webhook_secret())
         {
             it.webhook_secret = Some(Token::new(&if wanted {
                 hex::encode(rand::random::<[u8; 32]>())
@@ -113,25 +107,6 @@ impl Fields {
         }
         Ok(())
     }
-}
-
-/// Before the owner's options.
-pub fn new_spec(kind: ConnectorKind, visibility: Option<Visibility>) -> Result<PlatformSpec> {
-    let mut connector = Connector::new(kind);
-    connector.private_only = kind.is_forge() && visibility.is_none();
-    let implied = if kind == ConnectorKind::Feed {
-        Some(Visibility::Public)
-    } else {
-        kind.is_forge().then_some(Visibility::Private)
-    };
-    let visibility = visibility
-        .or(implied)
-        .context("give `--visibility`: `public` if strangers can get an account there, or else `private`")?;
-    let progress = if kind == ConnectorKind::Feed { Progress::Final } else { Progress::Placeholder };
-    let mut spec =
-        PlatformSpec { connector: Some(connector), progress, ..PlatformSpec::new(None, visibility, []) };
-    spec.offer_all_of_its_connector();
-    Ok(spec)
 }
 
 fn ask_for_account(kind: ConnectorKind, agent: &Name) -> Result<Account> {
@@ -164,34 +139,18 @@ fn ask_for_account(kind: ConnectorKind, agent: &Name) -> Result<Account> {
 pub async fn save(
     owner: &Owner,
     name: &Name,
-    mut spec: PlatformSpec,
+    spec: PlatformSpec,
     is_new: bool,
 ) -> Result<(Platform, Vec<String>)> {
-    owner.put_platform(name, &spec).await?;
-    let secret =
-        spec.connector.as_ref().and_then(|it| it.webhook_secret.clone()).filter(|it| !it.expose().is_empty());
-    let mut checkup = owner.check_platform(name, &CheckRequest { set_up: false }).await?;
-    if is_new && !checkup.faults.is_empty() {
-        owner.delete_platform(name).await?;
-    }
+    let ConnectorSetUp { mut checkup, webhook_secret, became_public } =
+        owner.set_up_connector(name, spec, is_new).await?;
     accept(&checkup, if is_new { "nothing was added" } else { "it was changed, but cannot work" })?;
-    if secret.is_some() {
-        checkup = owner.check_platform(name, &CheckRequest { set_up: true }).await?;
-        checkup.notes.append(&mut checkup.faults);
-    }
-    if let Some(connector) =
-        spec.connector.as_mut().filter(|it| is_new && it.private_only && checkup.is_public)
-    {
-        (connector.private_only, spec.visibility) = (false, Visibility::Public);
-        spec.custom_actions.clear();
-        spec.offer_all_of_its_connector();
-        owner.put_platform(name, &spec).await?;
+    if became_public {
         checkup.notes.push("A repository is public, so the platform is too. `--visibility private` would give collaborators write access.".to_owned());
     }
     let accounts = checkup.accounts.iter().map(|(agent, account)| format!("{agent} posts as {account}."));
-    let secret = secret
-        .filter(|_| checkup.needs_webhook)
-        .map(|it| format!("The webhook's secret is {}, and is not shown again.", it.expose()));
+    let secret =
+        webhook_secret.map(|it| format!("The webhook's secret is {}, and is not shown again.", it.expose()));
     let next = is_new
         .then(|| format!("Then try it with `agenthub platform test {name}`."))
         .filter(|_| !checkup.accounts.is_empty());

@@ -19,7 +19,7 @@ use crate::signals;
 
 /// As long as a hub waits by default, and well within a pulled callback's lease.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-const WAIT: Pull = Pull { wait_secs: 20 };
+const WAIT: Pull = Pull { wait_secs: 20, thread: None };
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]

@@ -4,6 +4,7 @@ mod agent;
 mod approvals;
 mod connection;
 mod connector;
+pub mod console;
 pub mod daemon;
 mod deliveries;
 mod ledger;
@@ -71,6 +72,8 @@ pub enum Command {
     Import(Options<archive::ImportArgs>),
     /// Start an instance that was restored
     Resume(Target),
+    /// Print a one-time link to the web console
+    Console(Target),
     /// Manage the owner token
     Token(Verbs<token::Verb>),
     /// Check an owner token and save it for the other commands
@@ -114,6 +117,7 @@ pub async fn run(command: Command, format: Format) -> Result<()> {
         Command::Export(Options { target, args }) => connected(target, format, args, archive::export).await,
         Command::Import(Options { target, args }) => connected(target, format, args, archive::import).await,
         Command::Resume(target) => connected(target, format, (), archive::resume).await,
+        Command::Console(target) => connected(target, format, (), console::run).await,
         Command::Login(args) => login::login(args, format).await,
         Command::Logout => login::logout(format),
     }

@@ -116,7 +116,9 @@ impl Fields {
     fn new_spec(&self, name: &Name) -> Result<PlatformSpec> {
         let is_own = self.callback.is_some() || self.pull.is_some() || self.triggers_only;
         if let Some(kind) = self.connector.kind(name, is_own) {
-            return connector::new_spec(kind, self.visibility);
+            return PlatformSpec::of_connector(kind, self.visibility).context(
+                "give `--visibility`: `public` if strangers can get an account there, or else `private`",
+            );
         }
         ensure!(is_own, "give `--callback URL` for a platform of your own, or `--kind` for a connector");
         ensure!(
@@ -136,11 +138,8 @@ impl Fields {
             spec = PlatformSpec { actions: [].into(), ..PlatformSpec::new(None, spec.visibility, []) };
         }
         spec.callback = self.callback.or(spec.callback);
-        let was = spec.visibility;
-        spec.visibility = self.visibility.unwrap_or(was);
-        if spec.connector.is_some() && spec.visibility != was {
-            spec.custom_actions.clear();
-            spec.offer_all_of_its_connector();
+        if let Some(visibility) = self.visibility {
+            spec.choose_visibility(visibility);
         }
         spec.agents = self.agents.map_or(spec.agents, FromIterator::from_iter);
         spec.actions = self.actions.map_or(spec.actions, FromIterator::from_iter);
@@ -154,9 +153,6 @@ impl Fields {
             users: self.approver_users.map_or(users, FromIterator::from_iter),
         };
         self.rules.apply(&mut spec.roles, &mut spec.users);
-        if let Some(connector) = spec.connector.as_mut().filter(|_| self.visibility.is_some()) {
-            connector.private_only = false;
-        }
         self.connector.apply(&mut spec, is_new).map(|()| spec)
     }
 }

@@ -25,6 +25,10 @@ pub enum Command {
     Usage(reports::UsageArgs),
     /// Show what was done to instances and plans, newest first
     Audit(reports::AuditArgs),
+    /// Print a one-time link to the provider's pages of the web console
+    Console,
+    /// Print a one-time link with which somebody can sign up and create instances
+    Invite,
 }
 
 pub async fn run(command: Command, format: Format) -> Result<()> {
@@ -38,10 +42,13 @@ pub async fn run(command: Command, format: Format) -> Result<()> {
         TokenKind::Provider.prefix()
     );
     let provider = Provider::new(&url, token).context(URL)?;
+    let show = |link: Result<_, Error>| owner::console::show(&link?, format);
     let outcome = match command {
         Command::Instance(verb) => instances::run(verb, &provider, format).await,
         Command::Plan(verb) => plans::run(verb, &provider, format).await,
         Command::Usage(args) => reports::usage(args, &provider, format).await,
+        Command::Console => show(provider.console_link().await),
+        Command::Invite => show(provider.invite().await),
         Command::Audit(args) => reports::audit(args, &provider, format).await,
     };
     outcome.map_err(|error| advise(error, &url))

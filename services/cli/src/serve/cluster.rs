@@ -7,13 +7,14 @@ use std::time::Duration;
 use agenthub_bus::{Redis, Routes, RunQueue};
 use agenthub_hub::{Billing, Cluster, Hub};
 use agenthub_rpc::{Hubs, Role};
-use agenthub_store::{MasterKey, Store};
+use agenthub_store::Store;
 use anyhow::{Context, Result, bail};
-use axum::Router;
+
 use tokio_util::sync::CancellationToken;
 
 use super::addressing::Addressing;
 use super::http::Listener;
+use super::master_key::Keys;
 use super::process::Process;
 use super::{Config, grpc};
 
@@ -66,18 +67,9 @@ pub async fn start(config: Config, shutdown: CancellationToken) -> Result<(Proce
             }
             names => Hubs::remote(names, &config.internal.certificates()?).context(grpc::BAD_CERTIFICATES)?,
         };
-        let mut router = process.start_edges(roles, &config, &hubs, redis)?;
+        let router = process.start_edges(roles, &config, &hubs, redis)?;
         if is_public {
             let addressing = Arc::new(Addressing::new(&config.server)?);
-            if let Some(store) = store.filter(|_| roles.contains(&Role::Control)) {
-                let urls = addressing.clone();
-                let provider = agenthub_control::provider::router(
-                    store,
-                    config.provider.clone(),
-                    Arc::new(move |name| urls.url_of(name)),
-                )?;
-                router = router.merge(Router::from(provider));
-            }
             let listener = Listener::bind(&config.server).await?;
             addresses.insert(0, listener.url()?);
             process.serve_public(listener, addressing.around(process.finish_router(router)));
@@ -90,12 +82,10 @@ pub async fn start(config: Config, shutdown: CancellationToken) -> Result<(Proce
 async fn open_store(config: &Config) -> Result<Store> {
     let location =
         config.database.postgres()?.context("a cluster's `hub` and `control` need `database.url`")?;
-    let key = config.database.master_key.as_ref();
-    let key = key.context(
+    let keys = Keys::in_config(&config.database)?.context(
         "a cluster needs `database.master_key`; make one with `openssl rand -base64 32`, and keep it",
     )?;
-    let key: MasterKey = key.parse().context("cannot use `database.master_key`")?;
-    let store = Store::open(&location, &key).await.context("cannot open the database")?;
+    let store = keys.open(&location).await?;
     store.check_master_key().await.context("cannot use `database.master_key`")?;
     Ok(store)
 }

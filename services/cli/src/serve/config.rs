@@ -6,6 +6,7 @@ use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use agenthub_control::{InstanceUrls, Urls};
 use agenthub_rpc::{Certificates, Role};
 use agenthub_store::Location;
 use anyhow::{Context, Result, bail, ensure};
@@ -26,6 +27,7 @@ pub struct Config {
     pub nats: agenthub_bus::NatsConfig,
     pub redis: agenthub_bus::RedisConfig,
     pub provider: agenthub_control::provider::Config,
+    pub console: agenthub_console::Config,
 }
 
 #[derive(Clone, Deserialize)]
@@ -43,14 +45,29 @@ pub struct ServerConfig {
     pub drain_delay_secs: u16,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum InstanceUrls {
-    Path,
-    Subdomain,
-}
-
 impl ServerConfig {
+    pub fn urls(&self) -> Result<Urls> {
+        let is_cluster = !self.roles.is_empty();
+        let public_root = self.public_url.as_ref().map(|url| url.origin().ascii_serialization());
+        if let Some((url, root)) = self.public_url.as_ref().zip(public_root.as_ref()) {
+            let is_bare = matches!(url.scheme(), "http" | "https") && url.as_str() == format!("{root}/");
+            ensure!(is_bare, "`server.public_url` must be http or https, with a host and no path");
+            ensure!(
+                url.domain().is_some() || self.instance_urls == InstanceUrls::Path,
+                "subdomains need a domain name in `server.public_url`"
+            );
+        }
+        ensure!(
+            public_root.is_some() || !is_cluster,
+            "set `server.public_url` to the cluster's address, such as https://hub.example.com"
+        );
+        Ok(Urls {
+            public_root,
+            has_tls: self.tls_cert.is_some(),
+            instances: is_cluster.then_some(self.instance_urls),
+        })
+    }
+
     pub(super) fn read_timeout(&self) -> Duration {
         Duration::from_secs(self.read_timeout_secs.get().into())
     }
@@ -77,6 +94,8 @@ impl Default for ServerConfig {
 pub struct DatabaseConfig {
     pub url: Option<String>,
     pub master_key: Option<String>,
+    /// During a rotation.
+    pub old_master_key: Option<String>,
 }
 
 impl DatabaseConfig {

@@ -9,16 +9,17 @@ use agenthub_domain::credential::{TokenHash, new_token};
 use agenthub_protocol::tenancy::InstanceName;
 
 use agenthub_protocol::credential::TokenKind;
-use agenthub_store::{Location, MasterKey, Store};
-use anyhow::{Context, Result, bail};
+use agenthub_store::{Location, Store};
+use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
 
 use super::config::DatabaseConfig;
+use super::master_key::Keys;
 use crate::files;
 
 pub const OWNER_TOKEN_FILE: &str = "owner-token";
 pub const URL_FILE: &str = "url";
-const MASTER_KEY_FILE: &str = "master-key";
+
 const DATABASE_FILE: &str = "hub.db";
 const LOCK_FILE: &str = "lock";
 const INSTANCE_NAME: &str = "default";
@@ -67,30 +68,31 @@ pub(super) async fn open(data: &Path, config: &DatabaseConfig) -> Result<Store> 
             Location::Sqlite(data.join(DATABASE_FILE))
         }
     };
-    let key_file = data.join(MASTER_KEY_FILE);
-    let (key_text, key_source) = match &config.master_key {
-        Some(key) => (Some(key.clone()), "`database.master_key`".to_owned()),
-        None => (files::read_if_present(&key_file)?, key_file.display().to_string()),
-    };
-    let key = key_text.as_ref().map_or_else(|| Ok(MasterKey::generate()), |text| text.parse());
-    let key = key.with_context(|| format!("cannot use {key_source}"))?;
-    let store = Store::open(&location, &key).await.context("cannot open the database")?;
+    let found = Keys::find(data, config)?;
+    let (is_new, keys) = (found.is_none(), found.unwrap_or_else(|| Keys::generate(data, None)));
+    let store = keys.open(&location).await?;
 
     if let Some(instance) = store.instance_named(INSTANCE_NAME).await? {
         store
             .keys(instance)
             .await
-            .with_context(|| format!("put this database's own master key in {key_source}"))?;
+            .with_context(|| format!("put this database's own master key in {}", keys.source))?;
         return Ok(store);
     }
     // The files come first: after a crash in between, the next start simply does all this again.
-    if key_text.is_none() {
-        files::write_private(&key_file, &format!("{}\n", key.expose()))?;
+    if is_new {
+        keys.save(data)?;
     }
     let token = new_token(TokenKind::Owner, rand::random());
     files::write_private(&data.join(OWNER_TOKEN_FILE), &format!("{}\n", token.expose()))?;
     store.create_instance(INSTANCE_NAME, TokenHash::of(&token)).await?;
     Ok(store)
+}
+
+pub(super) fn existing_sqlite(data: &Path) -> Result<Location> {
+    let file = data.join(DATABASE_FILE);
+    ensure!(file.exists(), "there is no database at {}; pass --data, or set `database.url`", file.display());
+    Ok(Location::Sqlite(file))
 }
 
 fn open_private(path: &Path) -> Result<File> {

@@ -63,15 +63,17 @@ impl Listener {
             .first_request_timeout(self.read_timeout);
         server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(self.read_timeout);
         server.http_builder().http2().timer(TokioTimer::new()).keep_alive_interval(HTTP2_PING_INTERVAL);
+        // The console limits sign-ins by address.
+        let service = router.into_make_service_with_connect_info::<SocketAddr>();
         let serving = async {
             match self.tls {
                 Some(tls) => {
                     let tls = RustlsAcceptor::new(tls)
                         .handshake_timeout(self.read_timeout)
                         .acceptor(NoDelayAcceptor);
-                    server.acceptor(tls).serve(router.into_make_service()).await
+                    server.acceptor(tls).serve(service).await
                 }
-                None => server.acceptor(NoDelayAcceptor).serve(router.into_make_service()).await,
+                None => server.acceptor(NoDelayAcceptor).serve(service).await,
             }
         };
         let draining = async {

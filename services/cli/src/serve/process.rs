@@ -10,7 +10,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use agenthub_bus::{RateLimiter, Redis, Routes};
-use agenthub_control::Control;
+use agenthub_console::Console;
+use agenthub_control::{Control, provider};
 use agenthub_courier::Courier;
 use agenthub_gateway::Gateway;
 use agenthub_hub::Hub;
@@ -26,7 +27,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::Config;
-use super::addressing;
+
 use super::http::Listener;
 use super::routes::{self, Readiness};
 
@@ -124,19 +125,29 @@ impl Process {
                     });
                 }
                 Role::Control => {
-                    let control = Control::new(
-                        self.readiness.store.clone().context("`control` needs the database")?,
-                        hubs,
-                        outbound.clone(),
-                        addressing::url_of(&config.server),
-                        stop,
-                    );
+                    let store = self.readiness.store.clone().context("`control` needs the database")?;
+                    let urls = config.server.urls()?;
+                    let control = Control::new(store.clone(), hubs, outbound.clone(), urls.clone(), stop);
                     let running = control.clone().run();
                     self.edges.tasks.spawn(async {
                         running.await;
                         Ok(())
                     });
-                    router = router.merge(control.router()).merge(routes::openapi()?);
+                    let (mut api, provider) =
+                        (control.router(), urls.instances.map(|_| config.provider.clone()));
+                    if let Some(provider) = provider.clone() {
+                        api =
+                            api.merge(Router::from(provider::router(store.clone(), provider, urls.clone())?));
+                    }
+                    let parts = agenthub_console::Parts {
+                        control: control.clone(),
+                        api: api.clone(),
+                        store,
+                        urls,
+                        provider,
+                    };
+                    let console = Console::new(config.console.clone(), parts)?;
+                    router = router.merge(api).merge(console.router()).merge(routes::openapi()?);
                     self.readiness.needs(move || control.is_linked());
                 }
                 Role::Hub => {}

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use serde_json::json;
 
-use super::{ANOTHER_COPY_WAITS, Pages, Progress, Tolerance, begin_copy, clear, summary, warn_of_breaks};
+use super::{ANOTHER_COPY_WAITS, Progress, Tolerance, clear, summary, warn_of_breaks};
 use crate::environment::{PASSPHRASE, variable};
 use crate::output::Format;
 use crate::owner::Connection;
@@ -89,7 +89,7 @@ pub async fn export(
         .wrap_output(sealed)
         .with_context(cannot_write)?;
 
-    let mut pages = Pages::new(source, begin_copy(source).await?, None);
+    let mut pages = source.begin_copy().await?;
     let write_all = async {
         let (mut label, mut page) = pages.next(true).await?;
         let contents = label.contents.take().context("the first page lists nothing")?;
@@ -104,8 +104,7 @@ pub async fn export(
         }
     };
     let written = signals::shutdown_token()?.run_until_cancelled(write_all).await;
-    // It would lapse by itself.
-    let _ = source.transfer_step(&TransferStep::Stop { copy: pages.copy }).await;
+    pages.stop().await;
     let contents = written.unwrap_or_else(|| Err(anyhow!("interrupted")))?;
     writer.finish().and_then(|sealed| sealed.commit()).with_context(cannot_write)?;
     format.print(

@@ -8,7 +8,7 @@ use agenthub_protocol::problem::Code;
 use agenthub_protocol::transfer::{
     Contents, Moved, Passing, Peer, SpoolSource, TransferCheck, TransferState, TransferStatus, TransferStep,
 };
-use agenthub_sdk::{Error, Owner};
+use agenthub_sdk::{Error, Owner, Pages};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use url::Url;
 
-use super::{ANOTHER_COPY_WAITS, Pages, Progress, Tolerance, begin_copy, clear, summary, warn_of_breaks};
+use super::{ANOTHER_COPY_WAITS, Progress, Tolerance, clear, summary, warn_of_breaks};
 use crate::options::{duration, seconds};
 use crate::output::{Format, remark};
 use crate::owner::listing::local_time;
@@ -142,13 +142,13 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
         }
         None => {
             // First, so that no earlier copy can be let go for once the target has erased it.
-            let copy = begin_copy(&from.owner).await?;
+            let copy = from.owner.begin_copy().await?.copy;
             clear(&to.owner, args.tolerance.discard_history).await?;
             (copy, None, 0)
         }
     };
     let mut pump = Pump {
-        pages: Pages::new(&from.owner, copy.clone(), cursor),
+        pages: Pages::new(from.owner.clone(), copy.clone(), cursor),
         to: &to,
         progress: Progress::of(&contents),
     };
@@ -199,7 +199,7 @@ fn old_url(passing: Passing, grace: u32) -> String {
 }
 
 struct Pump<'a> {
-    pages: Pages<'a>,
+    pages: Pages,
     to: &'a Side,
     progress: Progress,
 }
@@ -207,7 +207,7 @@ struct Pump<'a> {
 impl Pump<'_> {
     /// Ends with the source having let go. Also gives the moment from which writes were refused.
     async fn move_over(&mut self, passing: Passing, grace_secs: u32) -> Result<(Moved, Instant)> {
-        let source = self.pages.source;
+        let source = self.pages.source.clone();
         self.catch_up(false).await?;
         for _ in 0..CUT_OVERS {
             let frozen_at = self.freeze().await?;
@@ -226,7 +226,7 @@ impl Pump<'_> {
 
     /// Waits for callbacks under way, so that the target does not send them again. Writes go on meanwhile.
     async fn freeze(&mut self) -> Result<Instant> {
-        let (source, copy, held_at) = (self.pages.source, self.pages.copy.clone(), Instant::now());
+        let (source, copy, held_at) = (self.pages.source.clone(), self.pages.copy.clone(), Instant::now());
         source.transfer_step(&TransferStep::Hold { copy: copy.clone() }).await?;
         loop {
             self.catch_up(false).await?;

@@ -4,21 +4,16 @@
 pub mod archive;
 pub mod migrate;
 
-use std::time::{Duration, Instant};
-
 use agenthub_protocol::transfer::{
-    Contents, Findings, PageLabel, PageQuery, TransferCheck, TransferState, TransferStatus, TransferStep,
+    Contents, Findings, TransferCheck, TransferState, TransferStatus, TransferStep,
 };
 use agenthub_sdk::Owner;
-use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
+use anyhow::{Result, ensure};
+
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::output::remark;
 use crate::owner::listing::joined;
-
-/// Well within the hour after which a copy lapses.
-const RENEW_EVERY: Duration = Duration::from_mins(10);
 
 const ANOTHER_COPY_WAITS: &str = "a whole copy of another instance waits at the target. Finish or abort that migration \
     or import first, or erase it with `--discard-history`";
@@ -77,38 +72,6 @@ async fn clear(target: &Owner, discard_history: bool) -> Result<()> {
         == TransferState::Clearing
     {}
     Ok(())
-}
-
-async fn begin_copy(source: &Owner) -> Result<String> {
-    source.transfer_step(&TransferStep::Copy {}).await?.copy.context("the source began no copy")
-}
-
-/// Reads a copy, page by page.
-struct Pages<'a> {
-    source: &'a Owner,
-    copy: String,
-    cursor: Option<String>,
-    renewed: Instant,
-}
-
-impl<'a> Pages<'a> {
-    fn new(source: &'a Owner, copy: String, cursor: Option<String>) -> Self {
-        Self { source, copy, cursor, renewed: Instant::now() }
-    }
-
-    async fn next(&mut self, finish: bool) -> Result<(PageLabel, Bytes)> {
-        if self.renewed.elapsed() > RENEW_EVERY {
-            self.source.transfer_step(&TransferStep::Renew { copy: self.copy.clone() }).await?;
-            self.renewed = Instant::now();
-        }
-        let page = self
-            .source
-            .read_page(&PageQuery { copy: self.copy.clone(), cursor: self.cursor.clone(), finish })
-            .await?;
-        let label: PageLabel = serde_json::from_slice(&page).context("the source sent no page")?;
-        self.cursor = Some(label.next.clone());
-        Ok((label, page))
-    }
 }
 
 /// On standard error, where that is a terminal.

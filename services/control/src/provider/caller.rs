@@ -11,13 +11,14 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use subtle::ConstantTimeEq;
 
-use super::{Config, InstanceUrl};
+use super::Config;
+use crate::Urls;
 
 pub(super) struct Api {
     pub store: Store,
     pub config: Config,
     pub token: Token,
-    pub instance_url: InstanceUrl,
+    pub urls: Urls,
 }
 
 pub(super) struct Provider(pub Arc<Api>);
@@ -35,13 +36,10 @@ impl FromRequestParts<Arc<Api>> for Provider {
     }
 }
 
-pub(super) fn refused(error: impl Into<ProviderError>) -> Problem {
+pub fn refused(error: impl Into<ProviderError>) -> Problem {
     match error.into() {
         ProviderError::Refused(problem) => problem,
-        ProviderError::Store(error) => {
-            tracing::error!(%error, "cannot serve the provider");
-            Problem::unavailable()
-        }
+        ProviderError::Store(error) => crate::unavailable(error),
     }
 }
 

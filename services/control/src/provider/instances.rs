@@ -7,7 +7,7 @@ use agenthub_protocol::owner::Page;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::provider::{Instance, InstancePatch, InstanceQuery, NewInstance};
 use agenthub_protocol::tenancy::{InstanceName, InstanceState};
-use agenthub_store::provider::{Account, AccountChange};
+use agenthub_store::provider::{Account, AccountChange, NewAccount};
 use agenthub_web::{Path, Query, RawBody};
 use axum::http::StatusCode;
 use utoipa_axum::routes;
@@ -38,9 +38,9 @@ pub(super) fn routes() -> Routes {
 async fn create_instance(Provider(api): Provider, RawBody(body): RawBody) -> Reply {
     let NewInstance { name, plan } = json::parse(&body)?;
     let token = new_token(TokenKind::Owner, rand::random());
-    let opening =
-        api.store.open_account(&name, plan.as_ref(), &api.config.default_plan, TokenHash::of(&token), now());
-    match opening.await.map_err(refused)? {
+    let (default_plan, owner) = (&api.config.default_plan, TokenHash::of(&token));
+    let new = NewAccount { name: &name, plan: plan.as_ref(), default_plan, owner, founder: None };
+    match api.store.open_account(new, now()).await.map_err(refused)? {
         (account, true) => {
             Ok(agenthub_web::json(StatusCode::CREATED, json::encode(&view(&api, account, Some(token)))))
         }
@@ -133,7 +133,7 @@ fn instance_name(name: &str) -> Result<InstanceName, Problem> {
 
 fn view(api: &Api, account: Account, owner_token: Option<Token>) -> Instance {
     Instance {
-        url: (api.instance_url)(&account.name),
+        url: api.urls.instance(&account.name, &Default::default()),
         name: account.name,
         state: account.state,
         plan: account.plan,

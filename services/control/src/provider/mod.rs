@@ -5,21 +5,23 @@ mod audit;
 mod caller;
 mod config;
 mod instances;
+mod links;
 mod plans;
 mod usage;
 
 use std::sync::Arc;
 
 use agenthub_protocol::provider::BillingEvent;
-use agenthub_protocol::tenancy::InstanceName;
+
 use agenthub_store::Store;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
 use self::caller::Api;
+pub use self::caller::refused;
 pub use self::config::{Config, ConfigError};
+use crate::Urls;
 
-pub type InstanceUrl = Arc<dyn Fn(&InstanceName) -> String + Send + Sync>;
 type Routes = OpenApiRouter<Arc<Api>>;
 
 /// What the API sends, but in no answer.
@@ -27,9 +29,9 @@ type Routes = OpenApiRouter<Arc<Api>>;
 #[openapi(components(schemas(BillingEvent)))]
 struct Webhook;
 
-pub fn router(store: Store, config: Config, instance_url: InstanceUrl) -> Result<OpenApiRouter, ConfigError> {
+pub fn router(store: Store, config: Config, urls: Urls) -> Result<OpenApiRouter, ConfigError> {
     let token = config.check()?.clone();
-    Ok(routes().with_state(Arc::new(Api { store, config, token, instance_url })))
+    Ok(routes().with_state(Arc::new(Api { store, config, token, urls })))
 }
 
 pub fn openapi() -> utoipa::openapi::OpenApi {
@@ -37,7 +39,7 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
 }
 
 fn routes() -> Routes {
-    [instances::routes(), plans::routes(), usage::routes(), audit::routes()]
+    [instances::routes(), plans::routes(), usage::routes(), audit::routes(), links::routes()]
         .into_iter()
         .fold(Routes::with_openapi(Webhook::openapi()), Routes::merge)
 }

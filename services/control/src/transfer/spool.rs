@@ -14,8 +14,8 @@ use agenthub_protocol::json;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_protocol::transfer::{PAGE_BYTES, SpoolPage, SpoolQuery, Spooled};
-use agenthub_rpc::{ChangeRequest, Operation};
-use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
+
+use agenthub_web::{Addressed, Bearer, RawBody};
 use axum::extract::State;
 use axum::http::{Method, StatusCode};
 use reqwest::RequestBuilder;
@@ -145,12 +145,10 @@ impl Taker<'_> {
             {
                 break;
             }
-            let (operation, json) = (Operation::Unspool.into(), json::encode(&event).into());
-            let request = ChangeRequest { instance: self.id.0, operation, json, ..ChangeRequest::default() };
-            match self.control.commit(self.name, request).await {
+            match self.control.submit(self.id, self.name, &event).await {
                 Ok(_) => {}
                 // As it would have been at the new URL: its secret is revoked, or it is not an event.
-                Err(Refusal(it))
+                Err(it)
                     if matches!(
                         it.code,
                         Code::Unauthorized | Code::InvalidField | Code::MalformedRequest | Code::TooLarge

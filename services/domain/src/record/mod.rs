@@ -27,5 +27,5 @@ pub use self::session::*;
 pub use self::thread::*;
 
 /// A tenant. Every row and every call belongs to one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct InstanceId(pub i64);

@@ -90,6 +90,7 @@ impl Pass<'_> {
         run.state = state;
         run.reason = reason;
         run.ended_at = Some(self.now);
+        self.count_ending(run);
         (run.queue, run.parked) = (None, None);
         if state == RunState::Completed {
             self.mark_read(run);
@@ -99,6 +100,21 @@ impl Pass<'_> {
         }
         if run.holder().is_none() {
             self.leave_session(run);
+        }
+    }
+
+    fn count_ending(&mut self, run: &Run) {
+        let started = run.lease.as_ref().map_or(self.now, |lease| lease.at);
+        match run.state {
+            _ if !run.is_listed() => {}
+            RunState::Completed => {
+                let today = self.out.tally.on_day_of(self.now);
+                today.completed += 1;
+                today.waited_ms += (started.0 - run.created_at.0).max(0);
+                today.worked_ms += (self.now.0 - started.0).max(0);
+            }
+            RunState::Failed | RunState::Expired => self.out.tally.on_day_of(self.now).failed += 1,
+            _ => {}
         }
     }
 

@@ -47,7 +47,7 @@ impl Pass<'_> {
             Change::CancelRun(id) => self.change_run(id, Self::cancel),
             Change::RetryRun(id) => self.change_run(id, Self::retry),
             Change::Transfer(step) => self.take_step(step),
-            Change::Pull(name) => self.pull(name),
+            Change::Pull(name, thread) => self.pull(name, thread.as_ref()),
             Change::ReportPulled(id, report) => self.report_pulled(id, report),
             Change::ResendDelivery(id) => self.resend(id),
             Change::DeleteDelivery(id) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::id::DeliveryId;
 use agenthub_protocol::json;
-use agenthub_protocol::name::Name;
+use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::pull::{PullReport, Pulled, PulledCallback};
 use agenthub_protocol::signature::signed_headers;
@@ -13,7 +13,7 @@ use agenthub_protocol::signature::signed_headers;
 use super::Pass;
 use crate::catalog::Platform;
 use crate::command::Answer;
-use crate::record::{DeliveryStage, ReceiptKey, Seen};
+use crate::record::{DeliveryStage, ReceiptKey, Seen, ThreadKey};
 use crate::retry::Failure;
 use crate::rows::Front;
 
@@ -25,7 +25,7 @@ const LEASE: Duration = Duration::from_secs(30);
 const LISTENING_FOR: Duration = Duration::from_secs(60);
 
 impl Pass<'_> {
-    pub(super) fn pull(&mut self, name: &Name) -> Result<Answer, Problem> {
+    pub(super) fn pull(&mut self, name: &Name, thread: Option<&Key>) -> Result<Answer, Problem> {
         let platform =
             self.catalog.platforms().get(name).ok_or_else(|| Problem::not_found("platform", name))?.clone();
         if !platform.spec.pull {
@@ -38,8 +38,15 @@ impl Pass<'_> {
             return Err(Problem::unavailable());
         }
         self.note(ReceiptKey::pulled(platform.id), Seen::Done);
-        let front =
-            self.rows.pullable.get(&Front::at_least(AT_ONCE, platform.id)).cloned().unwrap_or_default();
+        let front: Vec<_> = match thread.cloned() {
+            Some(thread) => {
+                let thread = self.rows.threads.get(&ThreadKey { platform: platform.id, thread });
+                thread.and_then(|it| it.outbox.front()).cloned().into_iter().collect()
+            }
+            None => {
+                self.rows.pullable.get(&Front::at_least(AT_ONCE, platform.id)).cloned().unwrap_or_default()
+            }
+        };
         let secrets: Vec<_> = platform.secrets.live(self.now).map(|(secret, _)| secret.clone()).collect();
         let (mut items, mut bytes) = (Vec::new(), 0);
         for id in front {

@@ -4,7 +4,8 @@ use agenthub_domain::command::{Change, Command};
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::routing::RuleBook;
-use agenthub_protocol::credential::Token;
+use agenthub_protocol::pull::Pull;
+
 use agenthub_protocol::json::parse;
 use agenthub_protocol::limits::{BODY, OWNER_BODY, RULES_BODY};
 use agenthub_protocol::owner::PlatformSpec;
@@ -44,7 +45,7 @@ impl Service {
             Operation::PutRules => RULES_BODY,
             Operation::ReportPulled => BODY,
             // As a string in JSON.
-            Operation::Unspool => 3 * BODY,
+            Operation::VouchedEvent => 3 * BODY,
             _ => OWNER_BODY,
         };
         if request.json.len() > limit {
@@ -54,10 +55,10 @@ impl Service {
         let new_name = || target.parse().map_err(|why| Problem::invalid("name", why));
         // Every field of a rotation or an agent has a default, so the body may be left out.
         let body = if request.json.is_empty() { b"{}" } else { &request.json[..] };
-        let token = Token::new(&request.token);
+        let token = TokenHash::from(request.token_hash.clone());
         let change = match request.operation() {
             Operation::Pair => {
-                return self.call(instance, Command::Pair { code: TokenHash::of_code(&token) }).await;
+                return self.call(instance, Command::Pair { code: token }).await;
             }
             Operation::PutPlatform => Change::PutPlatform(new_name()?, Box::new(PlatformSpec::parse(body)?)),
             Operation::RotatePlatform => Change::RotatePlatform(existing("platform", target)?, parse(body)?),
@@ -78,7 +79,7 @@ impl Service {
             Operation::ResendDelivery => Change::ResendDelivery(existing("undelivered callback", target)?),
             Operation::DeleteDelivery => Change::DeleteDelivery(existing("undelivered callback", target)?),
             Operation::Transfer => Change::Transfer(parse(body)?),
-            Operation::Unspool => {
+            Operation::VouchedEvent => {
                 let Spooled { key_id, webhook_id, body, .. } = parse(body)?;
                 if body.len() > BODY {
                     return Err(Problem::too_large("body", BODY));
@@ -94,7 +95,7 @@ impl Service {
                     })
                     .await;
             }
-            Operation::Pull => Change::Pull(existing("platform", target)?),
+            Operation::Pull => Change::Pull(existing("platform", target)?, parse::<Pull>(body)?.thread),
             Operation::ReportPulled => {
                 Change::ReportPulled(existing("undelivered callback", target)?, parse(body)?)
             }
@@ -107,13 +108,11 @@ impl Service {
                 approved: verdict == Operation::Approve,
             },
             Operation::Rerun => {
-                return self
-                    .rerun(instance, TokenHash::of(&token), existing("event", target)?, parse(body)?)
-                    .await;
+                return self.rerun(instance, token, existing("event", target)?, parse(body)?).await;
             }
             Operation::Unspecified => return Err(Problem::unavailable()),
         };
-        self.call(instance, Command::Owner { token: TokenHash::of(&token), change: Box::new(change) }).await
+        self.call(instance, Command::Owner { token, change: Box::new(change) }).await
     }
 }
 

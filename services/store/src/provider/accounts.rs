@@ -9,6 +9,7 @@ use agenthub_protocol::provider::{AuditAction, AuditEntry, InstanceQuery};
 use agenthub_protocol::tenancy::{InstanceName, InstanceState};
 
 use super::{ProviderError, audit, parsed, plans};
+use crate::console::{Founder, found};
 use crate::db::Row;
 use crate::value::values;
 use crate::{Error, Result, Store};
@@ -33,8 +34,21 @@ pub enum AccountChange {
     Plan(Name),
     Suspend,
     Resume,
-    Delete { erase_at: Millis },
+    Delete {
+        erase_at: Millis,
+    },
     ResetOwner(TokenHash),
+    /// Only for the audit trail.
+    SignInLinkMade,
+}
+
+pub struct NewAccount<'a> {
+    pub name: &'a InstanceName,
+    /// A repeat that names none accepts whichever the instance has by now.
+    pub plan: Option<&'a Name>,
+    pub default_plan: &'a Name,
+    pub owner: TokenHash,
+    pub founder: Option<Founder>,
 }
 
 impl Account {
@@ -60,7 +74,7 @@ impl Account {
         use InstanceState::{Active, Deleted, Erased, Suspended};
         let can_return = self.state == Deleted && self.erase_at.is_some_and(|at| now < at);
         Ok(Some(match (change, self.state) {
-            (AccountChange::Delete { .. }, Deleted | Erased)
+            (AccountChange::Delete { .. } | AccountChange::SignInLinkMade, Deleted | Erased)
             | (AccountChange::Suspend, Suspended)
             | (AccountChange::Resume, Active) => return Ok(None),
             (AccountChange::Resume, state) if state == Suspended || can_return => {
@@ -85,21 +99,19 @@ impl Account {
                 AuditAction::PlanChanged
             }
             (AccountChange::ResetOwner(_), _) => AuditAction::OwnerTokenReset,
+            (AccountChange::SignInLinkMade, _) => AuditAction::SignInLinkMade,
         }))
     }
 }
 
 impl Store {
-    /// Creates an instance, or finds it, and says whether it is new. A repeat that names no `plan`
-    /// accepts whichever the instance has by now.
+    /// Creates an instance, or finds it, and says whether it is new.
     pub async fn open_account(
         &self,
-        name: &InstanceName,
-        plan: Option<&Name>,
-        default_plan: &Name,
-        owner: TokenHash,
+        new: NewAccount<'_>,
         now: Millis,
     ) -> Result<(Account, bool), ProviderError> {
+        let NewAccount { name, plan, default_plan, owner, founder } = new;
         let first_plan = plan.unwrap_or(default_plan);
         let mut transaction = self.db.begin().await?;
         let Some(id) = self.insert_instance(&mut transaction, name, first_plan.as_str(), owner, now).await?
@@ -116,6 +128,9 @@ impl Store {
                 _ => Ok((found, false)),
             };
         };
+        if let Some(founder) = founder {
+            found(&mut transaction, id, founder).await?;
+        }
         let account = Account {
             id,
             name: name.clone(),

@@ -49,9 +49,7 @@ impl Store {
 
     async fn update_billing(&self, lease: i64, changes: &str, values: Vec<Value>) -> Result<bool> {
         let sql = format!("UPDATE billing SET {changes} WHERE id = 1 AND lease = $1 RETURNING id");
-        let mut transaction = self.db.begin().await?;
-        let changed = transaction.query(&sql, [values![lease], values].concat()).await?;
-        transaction.commit().await?;
+        let changed = self.write(&sql, [values![lease], values].concat()).await?;
         Ok(!changed.is_empty())
     }
 }

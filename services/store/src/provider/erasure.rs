@@ -88,5 +88,9 @@ pub(crate) async fn delete_rows(
 
 fn all_tables() -> Vec<(&'static str, &'static [&'static str])> {
     let copied = crate::transfer::TABLES.iter().map(|it| (it.name, it.key));
-    copied.chain([crate::holds::TABLE]).chain(BY_SEQ.map(|name| (name, &["seq"][..]))).collect()
+    copied
+        .chain([crate::holds::TABLE])
+        .chain(crate::console::TABLES)
+        .chain(BY_SEQ.map(|name| (name, &["seq"][..])))
+        .collect()
 }

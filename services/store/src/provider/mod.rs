@@ -1,6 +1,6 @@
 //! What a provider does across instances, and the housekeeping that follows from it.
 //!
-//! Locks are taken in one order, so none of this can deadlock with a hub's commit: a plan, then
+//! Locks are taken in one order, so none of this can deadlock with a hub's commit: the master key's row or a plan, then
 //! instances by id, then the head of the audit trail.
 //!
 //! A page within one day, state or plan is spelled `(a, b) > ($1, $2) AND a <= $1 ORDER BY a, b`. Given
@@ -20,7 +20,7 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::time::Millis;
 use agenthub_protocol::problem::Problem;
 
-pub use self::accounts::{Account, AccountChange};
+pub use self::accounts::{Account, AccountChange, NewAccount};
 pub use self::billing::Announcement;
 pub(crate) use self::erasure::delete_rows;
 pub use self::usage::{UsageCursor, UsageReport};
@@ -50,6 +50,6 @@ impl Store {
     }
 }
 
-fn parsed<T: FromStr>(table: &'static str, row: &Row, column: usize) -> Result<T> {
+pub(crate) fn parsed<T: FromStr>(table: &'static str, row: &Row, column: usize) -> Result<T> {
     row.get::<&str>(column)?.parse().map_err(|_| Error::Corrupt(table))
 }

@@ -1,6 +1,7 @@
 //! The provider's queries, and housekeeping.
 
 use agenthub_domain::command::Change;
+use agenthub_domain::credential::TokenHash;
 use agenthub_domain::ledger::Head;
 use agenthub_domain::record::Run;
 use agenthub_domain::time::Millis;
@@ -14,7 +15,9 @@ use jiff::civil::date;
 use tokio::task::JoinSet;
 
 use super::{Fixture, NOW, master_key, new_postgres_database, owner};
+use crate::console::{Link, PersonId, Role};
 use crate::db::Db;
+use crate::provider::NewAccount;
 use crate::provider::{Account, AccountChange, ProviderError, UsageCursor, UsageReport};
 use crate::{Location, Store};
 
@@ -53,7 +56,18 @@ fn code<T>(outcome: Result<T, ProviderError>) -> Option<Code> {
 }
 
 async fn open(store: &Store, instance: &str, on: &str) -> Result<(Account, bool), ProviderError> {
-    store.open_account(&name(instance), None, &plan(on), owner(), NOW).await
+    store
+        .open_account(
+            NewAccount {
+                name: &name(instance),
+                plan: None,
+                default_plan: &plan(on),
+                owner: owner(),
+                founder: None,
+            },
+            NOW,
+        )
+        .await
 }
 
 async fn actions(store: &Store) -> Vec<AuditAction> {
@@ -170,6 +184,10 @@ async fn erasure_takes_the_key_first_and_leaves_name_and_usage(location: Locatio
             it.execute(&format!("INSERT INTO {table} (instance, {columns}) VALUES ({}, {rest})", it.id.0))
                 .await;
         }
+        let tenant = store.tenant(it.id);
+        tenant.admit(PersonId(7), Role::Owner).await.unwrap();
+        let invite = Link::Join { instance: it.id, name: name("any"), role: Role::Viewer, by: None };
+        store.add_link(&TokenHash::from(it.id.0.to_string()), &invite, NOW, days_later(30)).await.unwrap();
         let schedule = "INSERT INTO schedules (instance, name, platform, thread, agent, due_at, doc)";
         it.execute(&format!("{schedule} VALUES ({}, 'daily', 1, 't1', 'claude', {}, '')", it.id.0, NOW.0))
             .await;

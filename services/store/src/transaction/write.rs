@@ -7,6 +7,7 @@ use agenthub_domain::record::{
     self, Delivery, Input, InstanceId, Kept, Link, Pending, Receipt, Run, Schedule, Session, Thread,
 };
 use agenthub_domain::rules::{Nudge, Outcome};
+use agenthub_domain::tenancy::Usage;
 use agenthub_domain::time::Millis;
 use agenthub_domain::transfer::Transfer;
 use agenthub_protocol::callback::Callback;
@@ -229,13 +230,19 @@ fn usage(locked: &[Locked]) -> Option<Batch> {
     let mut days = Vec::new();
     for Locked { id, outcome, .. } in locked {
         for (&day, used) in outcome.iter().flat_map(|outcome| &outcome.tally.usage) {
-            days.push(values![*id, day, used.events, used.runs, used.deliveries, used.daemon_ms]);
+            let Usage { events, runs, deliveries, daemon_ms, completed, failed, waited_ms, worked_ms } =
+                *used;
+            days.push(values![
+                *id, day, events, runs, deliveries, daemon_ms, completed, failed, waited_ms, worked_ms
+            ]);
         }
     }
-    let add = "INSERT INTO usage (instance, day, events, runs, deliveries, daemon_ms)
+    let add = "INSERT INTO usage (instance, day, events, runs, deliveries, daemon_ms, completed, failed, waited_ms, worked_ms)
             SELECT * FROM {rows} WHERE column1 IS NOT NULL ON CONFLICT (instance, day) DO UPDATE SET
             events = usage.events + excluded.events, runs = usage.runs + excluded.runs,
-            deliveries = usage.deliveries + excluded.deliveries, daemon_ms = usage.daemon_ms + excluded.daemon_ms";
+            deliveries = usage.deliveries + excluded.deliveries, daemon_ms = usage.daemon_ms + excluded.daemon_ms,
+            completed = usage.completed + excluded.completed, failed = usage.failed + excluded.failed,
+            waited_ms = usage.waited_ms + excluded.waited_ms, worked_ms = usage.worked_ms + excluded.worked_ms";
     Batch::unless_empty(|| add, days)
 }
 

@@ -5,7 +5,7 @@
 
 mod board;
 mod guard;
-mod markdown;
+
 mod notifier;
 mod routes;
 mod thread;

@@ -2,14 +2,13 @@
 
 use std::sync::OnceLock;
 
+use agenthub_console::markdown;
 use agenthub_protocol::callback::{Callback, CallbackBody};
 use agenthub_protocol::event::Wake;
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::name::Key;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use super::markdown;
 
 const TITLE_CHARS: usize = 80;
 const KEY_PREFIX: &str = "thread-";
