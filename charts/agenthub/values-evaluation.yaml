@@ -17,6 +17,7 @@ defaults:
 
 roles:
   hub:
+    minReadySeconds: 0
     resources:
       requests: {cpu: 100m, memory: 128Mi}
 

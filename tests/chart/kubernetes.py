@@ -108,7 +108,7 @@ class ApiServer(Processes):
             --token-auth-file=tokens --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/20
             --service-account-key-file=key --service-account-signing-key-file=key --service-account-issuer={self.url}"""
         self.until(lambda: listens(host, 26010), "etcd")
-        self.start("api", server.split())
+        self.start("api", server.split(), env=os.environ | {"GOGC": "400"})
         cluster = {"server": self.url, "certificate-authority": str(folder / "cert")}
         config = {
             "current-context": "it",
@@ -118,7 +118,7 @@ class ApiServer(Processes):
         }
         (folder / "kubeconfig").write_text(json.dumps(config))
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
-        self.environment |= {"HELM_QPS": "1000", "HELM_BURST_LIMIT": "1000"}
+        self.environment |= {"HELM_QPS": "1000", "HELM_BURST_LIMIT": "1000", "GOGC": "400"}
         self.until(lambda: self.call("/readyz")[0] == 200, "the API server")
         for group, kinds in CUSTOM.items():
             for kind in kinds:
@@ -164,7 +164,9 @@ class Release:
 
     def deploy(self, *settings):
         settings = [f"--set={it}" for it in settings]
-        release = json.loads(self.helm("upgrade", CHART, "--install", "--output=json", *self.values, *settings))
+        # Helm's own validation is slow, and server-side apply refuses an unknown field too.
+        flags = "--install", "--output=json", "--server-side=true", "--disable-openapi-validation"
+        release = json.loads(self.helm("upgrade", CHART, *flags, *self.values, *settings))
         self.notes = release["info"]["notes"]
         self.objects = [it for part in [release, *release["hooks"]] for it in documents(part["manifest"])]
 
