@@ -23,7 +23,9 @@ def test_a_link_works_once_and_its_session_ends_with_the_token(hub, visit):
     second.click("Sign out")
     second.sees("Open a one-time link")
     assert first.go(f"{BASE}/runs") == 200 and first.page.url.endswith("/runs")
+    invitation = first.invite(BASE, "owner")
     hub.call("POST", "/owner/rotate", {"overlap_secs": 0})
+    assert second.go(invitation) == 404
     first.go(f"{BASE}/runs")
     first.sees("Open a one-time link")
     first.check_page()
@@ -36,6 +38,7 @@ def test_an_invited_person_needs_no_identity_provider(hub, owner, visit):
     assert visit(hub.url).go(revoked) == 404
 
     erin = visit(hub.url).follow(owner.invite(BASE, "owner"), "Accept", name="Erin <b>")
+    erin.go(hub.run_cli("console").split()[0])
     erin.click("Erin <b>", "link")
     erin.click("Make a sign-in link")
     phone = visit(hub.url).follow(erin.shown_once())

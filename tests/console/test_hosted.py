@@ -79,7 +79,7 @@ def test_another_tenant_and_a_viewer_are_refused_what_is_not_theirs(tenant, clus
         "/comments/poll": {"tab": "a"},
         "/platforms/tracker/rotate": {},
         "/platforms/tracker/policy": {"kind": "role", "who": "guest", "access": "write"},
-        "/rules": {},
+        "/rules": {"rules": "rules = []"},
         "/settings": {"hop_limit": "9"},
     }
     owners_changes = {
@@ -102,6 +102,7 @@ def test_another_tenant_and_a_viewer_are_refused_what_is_not_theirs(tenant, clus
     invitation = alice.invite(base, "viewer")
     bob.follow(invitation, "Accept as bob")
     assert bob.go(invitation) == 404
+    assert bob.post(alice.invite(base, "owner")) == 409
     assert bob.go(f"{base}/platforms/tracker") == 200
     assert "hush" not in bob.page.content()
     expect(bob.page.locator("main").get_by_role("button")).to_have_count(0)
@@ -155,7 +156,9 @@ def test_a_provider_manages_instances_and_cannot_open_them(tenant, cluster, visi
     provider.submit("Save", daemons="1", agents="")
     provider.sees("Saved.")
     provider.go(base)
-    provider.submit("Find", find="bobs")
+    provider.submit("Find", find="Bobs")
+    expect(provider.page.locator("tbody tr")).to_have_count(1)
+    provider.click("bobs", "link")
     provider.submit("Change plan", plan="tiny")
     provider.sees("standard → tiny")
     api.call("PUT", "/daemons/one", {"agents": ["claude"]})
@@ -170,6 +173,13 @@ def test_a_provider_manages_instances_and_cannot_open_them(tenant, cluster, visi
     provider.click("Resume")
     provider.sees("instance resumed")
     assert api.api.get("/daemons").is_success
+
+    provider.go(base)
+    provider.click("Invite a tenant")
+    invitation = provider.shown_once()
+    provider.click("Revoke")
+    provider.sees("Deleted.")
+    assert provider.go(invitation) == 404
 
     for path in ["", "/instances/bobs", "/plans", "/plans/tiny", "/usage", "/audit", "/health"]:
         assert provider.go(base + path) == 200

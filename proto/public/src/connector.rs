@@ -97,6 +97,9 @@ pub struct Fault {
 pub struct CheckRequest {
     /// Also create the platform's webhooks, where its API allows that.
     pub set_up: bool,
+    /// Tried in place of the saved one, and not saved. A secret that it leaves out is the saved one's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connector: Option<Connector>,
 }
 
 /// What the platform said just now.

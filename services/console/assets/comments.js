@@ -80,7 +80,7 @@ function openThread(root) {
     if (!answer) return;
     const sent = await answer.json();
     add(sent.comment);
-    sent.watch.forEach(follow);
+    sent.comment.watch.forEach(follow);
     form.elements.text.value = sent.mentions;
     draftId = randomId();
     pollNow();
@@ -101,7 +101,10 @@ function openThread(root) {
     if (first) form.elements.text.value = form.elements.text.value.replace(/^@\S+/, () => `@${first}`);
   });
 
+  root.hidden = false;
   thread.comments.forEach(show);
+  // The stream of a run that has ended says so at once.
+  thread.comments.findLast((comment) => comment.watch)?.watch.forEach(follow);
   poll();
 }
 

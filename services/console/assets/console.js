@@ -84,11 +84,16 @@ async function keepCurrent() {
     if (!answer?.ok || answer.redirected) continue;
     for (const fresh of parse(await answer.text().catch(() => "")).querySelectorAll("[data-live]")) {
       const part = document.getElementById(fresh.id);
-      const isInUse = part?.contains(document.activeElement) || (!getSelection().isCollapsed && part?.contains(getSelection().anchorNode));
-      if (!part || isInUse || served.get(fresh.id) === fresh.outerHTML) continue;
+      if (!part || served.get(fresh.id) === fresh.outerHTML) continue;
+      if (!getSelection().isCollapsed && part.contains(getSelection().anchorNode)) continue;
+      const stops = (root) => [...root.querySelectorAll("a, button, [tabindex]")];
+      const focused = stops(part).includes(document.activeElement) && document.activeElement;
       served.set(fresh.id, fresh.outerHTML);
       showLocalTimes(fresh);
       part.replaceWith(fresh);
+      // Never by position: the next key press could then act on another row.
+      const whither = (it) => `${it.tagName} ${it.href ?? it.form?.action ?? it.ariaLabel}`;
+      if (focused) stops(fresh).find((it) => whither(it) === whither(focused))?.focus({ preventScroll: true });
     }
   }
 }

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::Routes;
 use crate::access::SignedIn;
 use crate::input::{Cursor, Form, Id, Query, ROWS};
-use crate::page::{Page, go_to, not_found, refusal, view};
+use crate::page::{Page, check_new, go_to, not_found, refusal, view};
 
 pub(crate) fn routes() -> Routes {
     Routes::new().route("/console", get(list).post(create)).route("/console/leave/{id}", post(leave))
@@ -54,15 +54,14 @@ async fn create(me: SignedIn, Form(New { name }): Form<New>) -> Page {
         )
         .at("name")
     })?;
-    let taken = || refusal(Code::Conflict, "That name is taken. Choose another.").at("name");
-    if let Some(found) = console.store.account(&name).await? {
-        // A second click is no mistake.
-        let is_theirs =
-            found.erase_at.is_none() && console.store.tenant(found.id).role_of(person.id).await?.is_some();
-        return if is_theirs { go_to(&format!("/console/i/{name}")) } else { Err(taken()) };
-    } else if console.config.reserves(&name) && !me.is_operator {
-        return Err(taken());
+    let found = console.store.account(&name).await?;
+    // A second click is no mistake.
+    if let Some(found) = found.as_ref().filter(|it| it.erase_at.is_none())
+        && console.store.tenant(found.id).role_of(person.id).await?.is_some()
+    {
+        return go_to(&format!("/console/i/{name}"));
     }
+    check_new(found.is_some() || (console.config.reserves(&name) && !me.is_operator))?;
     let most_instances = (!me.is_operator).then_some(console.config.instances_per_account);
     let new = NewAccount {
         name: &name,
@@ -73,7 +72,8 @@ async fn create(me: SignedIn, Form(New { name }): Form<New>) -> Page {
         founder: Some(Founder { person: person.id, most_instances }),
     };
     let (_, is_new) = console.store.open_account(new, now()).await?;
-    if is_new { go_to(&format!("/console/i/{name}/start")) } else { Err(taken()) }
+    check_new(!is_new)?;
+    go_to(&format!("/console/i/{name}/start"))
 }
 
 async fn leave(me: SignedIn, Id(name): Id<InstanceName>) -> Page {

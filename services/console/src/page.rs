@@ -89,6 +89,15 @@ pub(crate) fn not_found() -> Failure {
     refusal(Code::NotFound, "There is no such page, or it is not yours to see.")
 }
 
+/// The API's `PUT` would replace it without a word.
+pub(crate) fn check_new(exists: bool) -> Result<(), Failure> {
+    if exists {
+        Err(refusal(Code::Conflict, "That name is taken. Choose another.").at("name"))
+    } else {
+        Ok(())
+    }
+}
+
 impl Failure {
     /// The field of the form that is at fault.
     pub(crate) fn at(mut self, field: &str) -> Self {

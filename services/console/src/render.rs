@@ -111,7 +111,7 @@ fn step(catalogue: &Catalogue, entry: &Decision) -> Value {
             .map(|it| it.name.as_ref().map_or(it.id.to_string(), |name| format!("{name} [{}]", it.id)))
     );
     translated(sentence, |name| {
-        let is_word = ["access", "action", "noun", "verb"].contains(&name);
+        let is_word = ["access", "action", "author.role", "noun", "verb"].contains(&name);
         Some(match fields.pointer(&format!("/{}", name.replace('.', "/"))) {
             Some(serde_json::Value::String(text)) => {
                 catalogue.words.get(text).filter(|_| is_word).unwrap_or(text).as_str().into()

@@ -90,13 +90,18 @@ async fn check_platform(
     Path(name): Path,
     RawBody(body): RawBody,
 ) -> Reply {
-    let CheckRequest { set_up } = json::parse(&body)?;
+    let CheckRequest { set_up, connector: proposed } = json::parse(&body)?;
     let platform = named(owner.catalog().platforms(), "platform", &name)?;
-    let connector = platform
+    let mut connector = platform
         .spec
         .connector
         .clone()
         .ok_or_else(|| Problem::new(Code::Conflict, "this platform has no connector"))?;
+    if let Some(mut proposed) = proposed {
+        proposed.keep_secrets(Some(&connector));
+        proposed.validate(&platform.spec)?;
+        connector = proposed;
+    }
     let (site, _turn) =
         (Site::new(connector, control.outbound.clone())?, control.lookups.take(owner.id().0).await);
     let hook_url = hook_url(&owner.url(&headers), &platform.name, &platform.spec).unwrap_or_default();

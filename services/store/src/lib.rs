@@ -46,10 +46,14 @@ const CACHE_BYTES: u64 = 128 << 20;
 pub enum Error {
     #[error("database: {0}")]
     Database(#[from] sqlx::Error),
-    #[error("cannot migrate the database: {0}")]
+    #[error("cannot migrate the database")]
     Migrate(#[from] sqlx::migrate::MigrateError),
+    #[error("a later version has changed the database (migration {0}), so this one cannot use it")]
+    FromALaterVersion(i64),
     #[error("the master key is not the one that this database is under")]
     WrongMasterKey,
+    #[error("no hub has ever used this database")]
+    Unused,
     #[error("a master key is 32 bytes in base64")]
     InvalidMasterKey,
     #[error("a stored row of `{0}` cannot be read")]
@@ -92,10 +96,6 @@ impl Store {
             master: Arc::new(master_key::MasterKeys::new(master_key, old)),
             known: Arc::new(Cache::with_weighter(1024, CACHE_BYTES, instances::BySize)),
         })
-    }
-
-    pub async fn ping(&self) -> Result<()> {
-        self.db.reader().await?.query("SELECT 1", Vec::new()).await.map(drop)
     }
 
     /// Commits one statement.

@@ -33,6 +33,11 @@ impl MasterKeys {
         vaults.find_map(|vault| Some((vault, vault.open(place, sealed)?))).ok_or(Error::WrongMasterKey)
     }
 
+    async fn check(&self, connection: &mut Connection) -> Result<()> {
+        let rows = connection.query("SELECT sealed FROM master_key_check", Vec::new()).await?;
+        rows.iter().try_for_each(|row| self.open(CHECK_PLACE, row.get(0)?).map(drop))
+    }
+
     pub(crate) fn unwrap(&self, wrapped: &[u8]) -> Result<Vec<u8>> {
         Ok(self.open(KEY_PLACE, wrapped)?.1)
     }
@@ -57,23 +62,30 @@ impl Store {
     pub async fn check_master_key(&self) -> Result<()> {
         let bind = "INSERT INTO master_key_check (id, sealed) VALUES ($1, $2) ON CONFLICT (id) DO NOTHING";
         self.write(bind, values![CURRENT, self.master.newest.seal(CHECK_PLACE, b"")]).await?;
-        for row in self.db.reader().await?.query("SELECT sealed FROM master_key_check", Vec::new()).await? {
-            self.master.open(CHECK_PLACE, row.get(0)?)?;
-        }
-        Ok(())
+        self.ping().await
+    }
+
+    /// Whether the database answers, and is under keys that we have. A rotation can change that at any time.
+    pub async fn ping(&self) -> Result<()> {
+        self.master.check(&mut self.db.reader().await?).await
     }
 
     /// Wraps every instance's key with the newest master key, and counts those that were not. It can be repeated.
     pub async fn rotate_master_key(&self) -> Result<usize> {
         let put = "INSERT INTO master_key_check (id, sealed) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET sealed = excluded.sealed";
         let mut transaction = self.db.begin().await?;
-        if let Some(sealed) = lock_current(&mut transaction).await?
+        let current = lock_current(&mut transaction).await?;
+        // Success here would tell somebody with a mistyped URL to throw the old key away.
+        if current.is_none()
+            && transaction.query("SELECT id FROM instances LIMIT 1", Vec::new()).await?.is_empty()
+        {
+            return Err(Error::Unused);
+        }
+        if let Some(sealed) = current
             && self.master.newest.open(CHECK_PLACE, &sealed).is_none()
         {
-            // An unfinished rotation to the key that is now the old one would lose its row.
-            for row in transaction.query("SELECT sealed FROM master_key_check", Vec::new()).await? {
-                self.master.open(CHECK_PLACE, row.get(0)?)?;
-            }
+            // An earlier rotation may not have ended, and its row is about to be replaced.
+            self.master.check(&mut transaction).await?;
             transaction.query(put, values![RETIRING, sealed]).await?;
             transaction.query(put, values![CURRENT, self.master.newest.seal(CHECK_PLACE, b"")]).await?;
         }

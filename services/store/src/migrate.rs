@@ -3,8 +3,9 @@
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 
-use crate::Result;
 use crate::db::Db;
+use crate::value::values;
+use crate::{Error, Result};
 
 const MIGRATIONS: [(&str, &str); 7] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
@@ -16,7 +17,11 @@ const MIGRATIONS: [(&str, &str); 7] = [
     ("console", include_str!("../migrations/0007_console.sql")),
 ];
 
-/// Also refuses a database that a later version has migrated further.
+/// Ends the name of a migration after which the versions before it still work, as they must during a rolling
+/// upgrade and after a rollback. It may only add: tables, indexes, and columns that have a default.
+const ONLY_ADDS: &str = ", which only adds";
+
+/// Also refuses a database that a later version has changed in any other way.
 pub(crate) async fn run(db: &Db) -> Result<()> {
     match db {
         // SQLite already compares text by its bytes, and reads JSON from text.
@@ -24,6 +29,12 @@ pub(crate) async fn run(db: &Db) -> Result<()> {
             migrator(|sql| sql.replace(" COLLATE \"C\"", "").replace("::json", "")).run(writer).await?
         }
         Db::Postgres(pool) => migrator(str::to_owned).run(pool).await?,
+    }
+    let later = "SELECT version, description FROM _sqlx_migrations WHERE version > $1";
+    for row in db.reader().await?.query(later, values![MIGRATIONS.len()]).await? {
+        if !row.get::<&str>(1)?.ends_with(ONLY_ADDS) {
+            return Err(Error::FromALaterVersion(row.get(0)?));
+        }
     }
     Ok(())
 }
@@ -38,5 +49,7 @@ fn migrator(dialect: impl Fn(&str) -> String) -> Migrator {
             false,
         )
     });
-    Migrator::with_migrations(migrations.collect())
+    let mut migrator = Migrator::with_migrations(migrations.collect());
+    migrator.set_ignore_missing(true);
+    migrator
 }

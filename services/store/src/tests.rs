@@ -60,7 +60,7 @@ on_both_databases!(
     timers_come_due,
     only_the_right_master_key_opens_an_instance,
     sealed_text_does_not_open_in_another_row,
-    a_database_from_a_later_version_is_refused,
+    a_database_from_a_later_version_is_refused_unless_that_only_added,
     keyed_statements_use_their_whole_key,
     waiting_lines_use_their_own_index_whatever_the_statistics,
     a_database_is_bound_to_its_first_master_key,
@@ -318,12 +318,14 @@ async fn sealed_text_does_not_open_in_another_row(location: Location) {
     }
 }
 
-async fn a_database_from_a_later_version_is_refused(location: Location) {
+async fn a_database_from_a_later_version_is_refused_unless_that_only_added(location: Location) {
     let it = Fixture::new(&location, "a").await;
     let later = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
-        SELECT 9999, description, success, checksum, 0 FROM _sqlx_migrations WHERE version = 1";
+        SELECT 9999, 'more, which only adds', success, checksum, 0 FROM _sqlx_migrations WHERE version = 1";
     it.execute(later).await;
-    assert!(matches!(Store::open(&location, &master_key()).await, Err(Error::Migrate(_))));
+    Store::open(&location, &master_key()).await.unwrap();
+    it.execute("UPDATE _sqlx_migrations SET description = 'renames' WHERE version = 9999").await;
+    assert!(matches!(Store::open(&location, &master_key()).await, Err(Error::FromALaterVersion(9999))));
 }
 
 async fn a_database_is_bound_to_its_first_master_key(location: Location) {

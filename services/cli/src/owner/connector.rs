@@ -142,9 +142,14 @@ pub async fn save(
     spec: PlatformSpec,
     is_new: bool,
 ) -> Result<(Platform, Vec<String>)> {
-    let ConnectorSetUp { mut checkup, webhook_secret, became_public } =
+    let ConnectorSetUp { mut checkup, is_saved, webhook_secret, became_public } =
         owner.set_up_connector(name, spec, is_new).await?;
-    accept(&checkup, if is_new { "nothing was added" } else { "it was changed, but cannot work" })?;
+    let otherwise = match (is_saved, is_new) {
+        (true, _) => "it was changed, but cannot work",
+        (false, true) => "nothing was added",
+        (false, false) => "nothing was changed",
+    };
+    accept(&checkup, otherwise)?;
     if became_public {
         checkup.notes.push("A repository is public, so the platform is too. `--visibility private` would give collaborators write access.".to_owned());
     }

@@ -92,12 +92,21 @@ pub async fn rotate(config: &Config) -> Result<usize> {
     keys = Keys::generate(&data, Some(keys.newest));
     keys.save(&data)?;
     let count = rewrap(keys.open(&location).await?).await?;
-    std::fs::remove_file(data.join(OLD_FILE)).context("cannot remove the old master key")?;
+    for entry in std::fs::read_dir(&data)?.flatten() {
+        // Also the hidden drafts of either file, which a rotation that was killed has left.
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name == OLD_FILE || [FILE, OLD_FILE].iter().any(|it| name.starts_with(&format!(".{it}."))) {
+            std::fs::remove_file(entry.path()).with_context(|| format!("cannot remove {name}"))?;
+        }
+    }
     Ok(count)
 }
 
 async fn rewrap(store: Store) -> Result<usize> {
-    let count = store.rotate_master_key().await.context("the rotation has not ended, so keep both keys");
+    let count = store
+        .rotate_master_key()
+        .await
+        .context("cannot rotate the master key, so keep every key that you have");
     store.close().await;
     count
 }

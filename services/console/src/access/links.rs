@@ -3,9 +3,10 @@
 use agenthub_control::links::issue;
 use agenthub_control::now;
 use agenthub_domain::credential::TokenHash;
+use agenthub_domain::record::InstanceId;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::problem::Code;
-use agenthub_store::console::{Identity, Issuer, Link, Principal};
+use agenthub_store::console::{Identity, Issuer, Link, PersonId, Principal, Role};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -20,14 +21,42 @@ fn spent() -> Failure {
     refusal(Code::NotFound, "This link has been used, or is too old. Ask for a new one.")
 }
 
-pub(super) fn hash_of(token: &str) -> TokenHash {
+fn hash_of(token: &str) -> TokenHash {
     TokenHash::of(&Token::new(token))
+}
+
+/// What an owner token made ends with that token, or replacing a leaked one would leave a way in.
+pub(super) async fn look_at(visit: &Visit, token: &str) -> Result<Option<Link>, Failure> {
+    let link = visit.console.store.link(&hash_of(token), now()).await?;
+    let (Some(Link::SignIn(maker)) | Some(Link::Join { by: maker, .. })) = &link else { return Ok(link) };
+    let Principal::OwnerToken { name, token, .. } = maker else { return Ok(link) };
+    let is_live = visit
+        .console
+        .control
+        .directory()
+        .identify(name.as_str(), |it| Ok(it.catalog.owner(token, now()).is_some()));
+    Ok(if is_live.await?.1 { link } else { None })
+}
+
+async fn role_in(
+    visit: &Visit,
+    instance: InstanceId,
+    person: Option<PersonId>,
+) -> Result<Option<Role>, Failure> {
+    let Some(person) = person else { return Ok(None) };
+    Ok(visit.console.store.tenant(instance).role_of(person).await?)
 }
 
 pub(super) async fn show(visit: Visit, Id(token): Id<String>) -> Page {
     visit.pace_sign_in()?;
-    SignedIn::find(&visit).await?;
-    let shown = match visit.console.store.link(&hash_of(&token), now()).await?.ok_or_else(spent)? {
+    let known = SignedIn::find(&visit).await?.and_then(|it| it.principal.person());
+    let shown = match look_at(&visit, &token).await?.ok_or_else(spent)? {
+        // It would take the place of a session that is as good here, and may be their only one.
+        Link::SignIn(Principal::OwnerToken { instance, name, .. })
+            if role_in(&visit, instance, known).await? == Some(Role::Owner) =>
+        {
+            return go_to(&format!("/console/i/{name}"));
+        }
         Link::SignIn(Principal::OwnerToken { name, .. }) => json!({"to": "own", "name": name}),
         Link::SignIn(Principal::ProviderToken { .. }) => json!({"to": "provide"}),
         Link::SignIn(Principal::Person { person }) => {
@@ -50,9 +79,9 @@ pub(super) async fn follow(
     Form(Newcomer { name }): Form<Newcomer>,
 ) -> Page {
     visit.pace_sign_in()?;
-    let (store, token) = (&visit.console.store, hash_of(&token));
-    let take = async || store.take_link(&token, now()).await?.ok_or_else(spent);
-    let invite = match store.link(&token, now()).await?.ok_or_else(spent)? {
+    let store = &visit.console.store;
+    let take = async || store.take_link(&hash_of(&token), now()).await?.ok_or_else(spent);
+    let invite = match look_at(&visit, &token).await?.ok_or_else(spent)? {
         Link::SignIn(principal) => {
             take().await?;
             return session::begin(&visit, principal, "/console").await;
@@ -60,6 +89,14 @@ pub(super) async fn follow(
         invite => invite,
     };
     let known = SignedIn::find(&visit).await?.and_then(|it| it.person).map(|it| it.id);
+    if let Link::Join { instance, .. } = invite
+        && role_in(&visit, instance, known).await?.is_some()
+    {
+        return Err(refusal(
+            Code::Conflict,
+            "You are a member already, so the invitation was not used. An owner can change your role.",
+        ));
+    }
     let person = match known {
         Some(person) => take().await.map(|_| person)?,
         None if visit.console.config.oidc_issuer.is_some() => {

@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use agenthub_control::{links, now};
+use agenthub_control::links;
 use agenthub_protocol::problem::Code;
 use agenthub_store::console::{Identity, Issuer, Link, Principal};
 use axum::response::IntoResponse;
@@ -19,7 +19,7 @@ use openidconnect::{
 use serde::Deserialize;
 use url::{Url, form_urlencoded};
 
-use super::links::{NAME_CHARS, hash_of};
+use super::links::{NAME_CHARS, look_at};
 use super::{Next, session};
 use crate::config::{Config, SignUp};
 use crate::input::Query;
@@ -94,7 +94,7 @@ pub(super) async fn come_back(visit: Visit, Query(Callback { state, code }): Que
     let is_welcome = config.welcomes(identity.email.as_deref());
     if !is_welcome && !store.knows(&identity).await? {
         let invite = match next.strip_prefix(links::PATH) {
-            Some(token) => store.link(&hash_of(token), now()).await?,
+            Some(token) => look_at(&visit, token).await?,
             None => None,
         };
         match (invite, config.sign_up) {

@@ -7,11 +7,10 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::member::check_new;
 use super::{Member, policy};
 use crate::Routes;
 use crate::input::{Cursor, Form, Id, Query, list};
-use crate::page::{Page, view};
+use crate::page::{Page, check_new, view};
 
 pub(super) fn routes() -> Routes {
     Routes::new()

@@ -104,7 +104,7 @@ async fn send(member: Member, Form(Comment { tab, id, text }): Form<Comment>) ->
     let mentions: String = accepted.wakes.iter().map(|it| format!("@{} ", it.agent)).collect();
     let woke_nobody = accepted.wakes.iter().all(|it| it.outcome == WakeOutcome::Refused);
     let why = woke_nobody.then(|| format!("/console/i/{}/ledger/why?id={}", member.name, accepted.event));
-    Ok(Json(json!({"comment": {"id": id, "html": html, "why": why}, "watch": watch, "mentions": mentions}))
+    Ok(Json(json!({"comment": {"id": id, "html": html, "why": why, "watch": watch}, "mentions": mentions}))
         .into_response())
 }
 

@@ -14,15 +14,16 @@ use serde_json::json;
 use url::Url;
 
 use super::Member;
-use super::member::check_new;
+
 use crate::Routes;
 use crate::input::{Form, Id, list};
-use crate::page::{Page, not_found, refusal, view};
+use crate::page::{Page, check_new, not_found, refusal, view};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .route("/connectors", post(add))
         .route("/platforms/{id}/account", post(save_account))
+        .route("/platforms/{id}/account/delete", post(remove_account))
         .route("/platforms/{id}/webhook-secret", post(new_webhook_secret))
         .route("/platforms/{id}/check", post(check))
 }
@@ -85,6 +86,19 @@ async fn save_account(member: Member, Id(name): Id<Name>, Form(credentials): For
     set_up(&member, &name, spec, false).await
 }
 
+#[derive(Deserialize)]
+struct Whose {
+    agent: Name,
+}
+
+async fn remove_account(member: Member, Id(name): Id<Name>, Form(Whose { agent }): Form<Whose>) -> Page {
+    let mut spec = member.api.platform(&name).await?.spec;
+    spec.connector.as_mut().and_then(|it| it.accounts.remove(&agent)).ok_or_else(not_found)?;
+    spec.agents.remove(&NamePattern::One(agent));
+    member.api.put_platform(&name, &spec).await?;
+    member.back_to(&["platforms", name.as_str()], "deleted")
+}
+
 async fn new_webhook_secret(member: Member, Id(name): Id<Name>) -> Page {
     let mut spec = member.api.platform(&name).await?.spec;
     let connector = spec.connector.as_mut().filter(|it| it.kind.shares_a_webhook_secret());
@@ -96,11 +110,11 @@ fn random_secret() -> Token {
     Token::new(&hex::encode(rand::random::<[u8; 32]>()))
 }
 
-async fn set_up(member: &Member, name: &Name, spec: PlatformSpec, is_new: bool) -> Page {
+pub(super) async fn set_up(member: &Member, name: &Name, spec: PlatformSpec, is_new: bool) -> Page {
     let secret = spec.connector.as_ref().and_then(|it| it.webhook_secret.clone());
-    let ConnectorSetUp { checkup, webhook_secret, became_public } =
+    let ConnectorSetUp { checkup, is_saved, webhook_secret, became_public } =
         member.api.set_up_connector(name, spec, is_new).await?;
-    if is_new && !checkup.faults.is_empty() {
+    if !is_saved {
         return Err(Problem::new(Code::InvalidField, checkup.faults.join("; ")).into());
     }
     // It is saved although the platform could not be told, so the owner has to.
@@ -109,7 +123,7 @@ async fn set_up(member: &Member, name: &Name, spec: PlatformSpec, is_new: bool) 
         "instance/checkup.html",
         json!({
             "platform": member.api.platform(name).await?, "checkup": checkup, "webhook_secret": webhook_secret,
-            "became_public": became_public, "is_new": is_new,
+            "became_public": became_public, "is_saved": true,
         }),
     )
 }

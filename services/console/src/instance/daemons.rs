@@ -7,10 +7,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Member;
-use super::member::check_new;
+
 use crate::Routes;
 use crate::input::{Cursor, Form, Id, Query, list};
-use crate::page::{Page, view};
+use crate::page::{Page, check_new, view};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -32,20 +32,26 @@ async fn show(member: Member, Id(name): Id<Name>) -> Page {
 }
 
 #[derive(Deserialize)]
-struct Fields {
-    name: Name,
+struct Agents {
     #[serde(deserialize_with = "list")]
     agents: BTreeSet<Name>,
 }
 
-async fn add(member: Member, Form(Fields { name, agents }): Form<Fields>) -> Page {
+#[derive(Deserialize)]
+struct New {
+    name: Name,
+    #[serde(flatten)]
+    serving: Agents,
+}
+
+async fn add(member: Member, Form(New { name, serving: Agents { agents } }): Form<New>) -> Page {
     // One that has never connected only needs a new code.
     check_new(member.api.daemon(&name).await.is_ok_and(|it| it.since.is_some()))?;
     member.api.put_daemon(&name, &DaemonSpec { agents }).await?;
     pair(member, Id(name)).await
 }
 
-async fn save(member: Member, Id(name): Id<Name>, Form(Fields { agents, .. }): Form<Fields>) -> Page {
+async fn save(member: Member, Id(name): Id<Name>, Form(Agents { agents }): Form<Agents>) -> Page {
     member.api.daemon(&name).await?;
     member.api.put_daemon(&name, &DaemonSpec { agents }).await?;
     member.back_to(&["daemons", name.as_str()], "saved")

@@ -114,12 +114,3 @@ impl Member {
         self.state.catalog.agents().keys().take(20).collect()
     }
 }
-
-/// The API's `PUT` would replace it without a word.
-pub(super) fn check_new(exists: bool) -> Result<(), Failure> {
-    if exists {
-        Err(refusal(Code::Conflict, "That name is taken. Choose another.").at("name"))
-    } else {
-        Ok(())
-    }
-}

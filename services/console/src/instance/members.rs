@@ -51,8 +51,7 @@ struct Invitation {
 
 async fn invite(AsOwner(owner): AsOwner, Form(Invitation { role }): Form<Invitation>) -> Page {
     owner.pace().await?;
-    let link =
-        Link::Join { instance: owner.id, name: owner.name.clone(), role, by: owner.principal.person() };
+    let link = Link::Join { instance: owner.id, name: owner.name.clone(), role, by: owner.principal.clone() };
     view("new-link.html", json!({"link": issue(&owner.console.store, &owner.root, &link).await?}))
 }
 

@@ -6,17 +6,18 @@ use agenthub_protocol::action::ActionType;
 use agenthub_protocol::connector::ConnectorKind;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::{NamePattern, PlatformSpec, Progress, Rotation, Visibility};
+use agenthub_protocol::problem::Code;
+use agenthub_store::console::Role;
 use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::json;
 use strum::VariantNames;
 use url::Url;
 
-use super::member::check_new;
-use super::{Member, policy};
+use super::{Member, connectors, policy};
 use crate::Routes;
 use crate::input::{Cursor, Form, Id, Query, list};
-use crate::page::{Page, view};
+use crate::page::{Page, check_new, refusal, view};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -37,6 +38,7 @@ struct Kind {
 }
 
 async fn new(member: Member, Query(Kind { kind }): Query<Kind>) -> Page {
+    member.require(Role::Admin)?;
     let Some(kind) = kind else {
         return view("instance/new-platform.html", json!({"agents": member.agents()}));
     };
@@ -118,9 +120,19 @@ async fn save(member: Member, Id(name): Id<Name>, Form(changes): Form<Changes>) 
         spec.choose_visibility(visibility);
     }
     match &mut spec.connector {
+        Some(it) if it.accounts.keys().any(|agent| !NamePattern::any_matches(&spec.agents, agent)) => {
+            return Err(refusal(
+                Code::InvalidField,
+                "An agent that has an account must stay in this list. Remove its account first.",
+            )
+            .at("agents"));
+        }
         Some(it) => {
+            let has_new_channels = !channels.is_subset(&it.channels);
             (it.channels, it.users) = (channels, users);
-            it.accounts.retain(|agent, _| NamePattern::any_matches(&spec.agents, agent));
+            if has_new_channels {
+                return connectors::set_up(&member, &name, spec, false).await;
+            }
         }
         None => (spec.callback, spec.pull, spec.actions) = (callback, pull, actions.into_iter().collect()),
     }

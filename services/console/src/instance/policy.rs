@@ -7,7 +7,7 @@ use agenthub_domain::policy;
 use agenthub_protocol::Access;
 use agenthub_protocol::event::Author;
 use agenthub_protocol::name::{Key, Name, fold};
-use agenthub_protocol::owner::{AgentSpec, PlatformSpec};
+use agenthub_protocol::owner::{AgentSpec, Approvers, PlatformSpec};
 use axum::routing::post;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -57,9 +57,11 @@ pub(super) fn of_platform(spec: &PlatformSpec, catalog: &Catalog, cursor: &Curso
         let access = |agent: &AgentSpec| {
             (is_listed || kind != Kind::User).then(|| policy::access(spec, agent, &author))
         };
+        let approves = policy::may_approve(spec, &author);
         Some(json!({
-            "kind": kind, "who": who, "is_listed": is_listed, "access": access(&AgentSpec::default()),
-            "by_agent": Vec::from_iter(agents.iter().map(|it| access(&it.spec))), "approves": policy::may_approve(spec, &author),
+            "kind": kind, "who": who, "can_reset": is_listed || approves != approves_by_default(kind, who),
+            "access": access(&AgentSpec::default()),
+            "by_agent": Vec::from_iter(agents.iter().map(|it| access(&it.spec))), "approves": approves,
         }))
     };
     let all = roles.chain(users.into_iter().map(|it| (Kind::User, it))).chain([(Kind::Others, "")]);
@@ -69,9 +71,7 @@ pub(super) fn of_platform(spec: &PlatformSpec, catalog: &Catalog, cursor: &Curso
 pub(super) fn of_agent(spec: &AgentSpec, cursor: &Cursor) -> Value {
     let rules = [(Kind::Role, &spec.roles), (Kind::User, &spec.users)].into_iter();
     let rows = rules.flat_map(|(kind, rules)| {
-        rules
-            .iter()
-            .map(move |(who, access)| json!({"kind": kind, "who": who, "access": access, "is_listed": true}))
+        rules.iter().map(move |(who, access)| json!({"kind": kind, "who": who, "access": access}))
     });
     json!({"page": cursor.page_of(rows)})
 }
@@ -80,10 +80,16 @@ pub(super) fn of_agent(spec: &AgentSpec, cursor: &Cursor) -> Value {
 struct Rule {
     kind: Kind,
     who: Key,
-    /// Without one, the entry is removed.
+    /// Without these, each stays as it is.
     access: Option<Access>,
-    /// Without one, it stays as it is.
     approves: Option<bool>,
+    /// Back to the defaults.
+    #[serde(default)]
+    reset: bool,
+}
+
+fn approves_by_default(kind: Kind, who: &str) -> bool {
+    kind == Kind::Role && Approvers::default().roles.contains(&fold(who))
 }
 
 impl Rule {
@@ -95,7 +101,8 @@ impl Rule {
         };
         match self.access {
             Some(access) => rules.insert(who, access),
-            None => rules.remove(&who),
+            None if self.reset => rules.remove(&who),
+            None => None,
         };
     }
 }
@@ -104,7 +111,8 @@ async fn change_platform(member: Member, Id(name): Id<Name>, Form(rule): Form<Ru
     let mut spec = member.api.platform(&name).await?.spec;
     rule.apply(&mut spec.roles, &mut spec.users);
     let (approvers, role) = (&mut spec.approvers, fold(rule.who.as_str()));
-    match (rule.kind, rule.approves) {
+    let by_default = rule.reset.then(|| approves_by_default(rule.kind, rule.who.as_str()));
+    match (rule.kind, rule.approves.or(by_default)) {
         (_, None) => false,
         (Kind::Role, Some(true)) => approvers.roles.insert(role),
         (Kind::Role, Some(false)) => approvers.roles.remove(&role),

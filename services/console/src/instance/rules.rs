@@ -12,7 +12,7 @@ use serde_json::json;
 use super::Member;
 use crate::Routes;
 use crate::input::{Cursor, Form, Query, ROWS};
-use crate::page::{Failure, Page, view};
+use crate::page::{Failure, Page, refusal, view};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -43,7 +43,13 @@ struct Draft {
 impl Draft {
     fn parse(self) -> Result<Rules, Failure> {
         let parsed = match self.rules {
-            None => Ok(Rules::default()),
+            None => {
+                return Err(refusal(
+                    Code::InvalidField,
+                    "The box is empty. To have no rules, write `rules = []` in it.",
+                )
+                .at("rules"));
+            }
             Some(text) if text.starts_with('{') => json::parse(text.as_bytes()),
             Some(text) => toml::from_str(&text).map_err(|why| Problem::new(Code::InvalidField, why)),
         };

@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Member;
-use super::member::check_new;
+
 use crate::Routes;
 use crate::input::{Cursor, Form, Id, Query};
-use crate::page::{Page, view};
+use crate::page::{Page, check_new, view};
 
 pub(super) fn routes() -> Routes {
     Routes::new().route("/schedules", get(index).post(add)).route("/schedules/{id}/delete", post(delete))

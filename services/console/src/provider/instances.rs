@@ -19,7 +19,8 @@ use crate::page::{Page, go_to, not_found, view};
 pub(super) fn routes() -> Routes {
     Routes::new()
         .route("/", get(index))
-        .route("/invite", post(invite))
+        .route("/invites", post(invite))
+        .route("/invites/{id}/delete", post(revoke))
         .route("/instances/{id}", get(show).post(change))
         .route("/instances/{id}/link", post(sign_in_link))
 }
@@ -27,23 +28,33 @@ pub(super) fn routes() -> Routes {
 #[derive(Deserialize)]
 struct Filter {
     state: Option<InstanceState>,
-    /// The list starts here.
+    /// How their names begin.
     find: Option<String>,
     cursor: Option<Key>,
 }
 
-async fn index(Operator { api, .. }: Operator, Query(Filter { state, find, cursor }): Query<Filter>) -> Page {
-    let find = find.map(|it| fold(&it));
-    if let Some(name) = find.as_ref().filter(|_| cursor.is_none()).and_then(|it| it.parse().ok())
-        && api.instance(&name).await.is_ok()
-    {
-        return go_to(&format!("/console/provider/instances/{name}"));
+async fn index(Operator { me, api }: Operator, Query(Filter { state, find, cursor }): Query<Filter>) -> Page {
+    let find = fold(&find.unwrap_or_default());
+    // A list begins after its cursor, so this one stands just before the name.
+    let before = find
+        .bytes()
+        .last()
+        .map(|last| format!("{}{}~", find.get(..find.len() - 1).unwrap_or_default(), char::from(last - 1)));
+    let cursor = cursor.or_else(|| before?.parse().ok());
+    let mut page = api.instances(&InstanceQuery { state, cursor, limit: Some(ROWS) }).await?;
+    if page.items.extract_if(.., |it| !it.name.as_str().starts_with(&find)).count() > 0 {
+        page.next = None;
     }
-    let cursor = cursor.or_else(|| find?.parse().ok());
+    let invites = me.console.store.sign_ups().invites(now()).await?;
     view(
         "provider/instances.html",
-        json!({"page": api.instances(&InstanceQuery { state, cursor, limit: Some(ROWS) }).await?, "states": InstanceState::VARIANTS}),
+        json!({"page": page, "states": InstanceState::VARIANTS, "invites": invites}),
     )
+}
+
+async fn revoke(Operator { me, .. }: Operator, Id(id): Id<String>) -> Page {
+    me.console.store.sign_ups().revoke_invite(&id).await?;
+    go_to("/console/provider?done=deleted")
 }
 
 async fn invite(Operator { api, .. }: Operator) -> Page {
@@ -112,7 +123,9 @@ struct LockedOut {
 async fn sign_in_link(Operator { me, .. }: Operator, Form(LockedOut { person }): Form<LockedOut>) -> Page {
     let (store, person) = (&me.console.store, PersonId(person));
     store.person(person).await?.filter(|it| it.issuer == Issuer::Link).ok_or_else(not_found)?;
-    for membership in store.memberships(person, "", i32::MAX as usize).await? {
+    let theirs = store.memberships(person, "", i32::MAX as usize).await?;
+    theirs.first().ok_or_else(not_found)?;
+    for membership in theirs {
         store.change_account(&membership.name, AccountChange::SignInLinkMade, now()).await?;
     }
     view(

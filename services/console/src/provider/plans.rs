@@ -1,5 +1,5 @@
 use agenthub_protocol::name::Name;
-use agenthub_protocol::problem::Code;
+
 use agenthub_protocol::tenancy::Plan;
 use axum::routing::{get, post};
 use serde::Deserialize;
@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Operator;
 use crate::Routes;
 use crate::input::{Cursor, Form, Id, Query};
-use crate::page::{Page, encoded, go_to, refusal, view};
+use crate::page::{Page, check_new, encoded, go_to, view};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -29,9 +29,7 @@ struct New {
 }
 
 async fn add(Operator { api, .. }: Operator, Form(New { name, copy_of }): Form<New>) -> Page {
-    if api.plan(&name).await.is_ok() {
-        return Err(refusal(Code::Conflict, "That name is taken. Choose another.").at("name"));
-    }
+    check_new(api.plan(&name).await.is_ok())?;
     api.put_plan(&name, &api.plan(&copy_of).await?.limits).await?;
     go_to(&format!("/console/provider/plans/{}", encoded(name.as_str())))
 }

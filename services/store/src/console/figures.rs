@@ -63,11 +63,11 @@ impl Tenant {
             .collect()
     }
 
+    /// Usage outlasts runs that are pruned, and runs move with an instance, as usage does not.
     pub async fn has_completed_a_run(&self) -> Result<bool> {
-        Ok(!self
-            .select("day FROM usage", [("completed >", Some(0_i64.into()))], "instance", 1)
-            .await?
-            .is_empty())
+        let sql = "SELECT 1 FROM usage WHERE instance = $1 AND completed > 0 UNION ALL
+            SELECT 1 FROM (SELECT state FROM runs WHERE instance = $1 ORDER BY id LIMIT 100) AS oldest WHERE state = 'completed' LIMIT 1";
+        Ok(!self.store.db.reader().await?.query(sql, values![self.id]).await?.is_empty())
     }
 }
 

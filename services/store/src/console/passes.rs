@@ -49,12 +49,12 @@ pub enum Link {
     SignIn(Principal),
     /// The provider's invitation, to create instances.
     SignUp,
-    /// `by` is absent where it was the owner token.
+
     Join {
         instance: InstanceId,
         name: InstanceName,
         role: Role,
-        by: Option<PersonId>,
+        by: Principal,
     },
 }
 
@@ -66,8 +66,8 @@ pub struct Session {
 #[derive(Serialize)]
 pub struct Invite {
     pub id: String,
-    #[serde(flatten)]
-    pub link: Link,
+    /// The provider's have none.
+    pub role: Option<Role>,
     pub ends_at: jiff::Timestamp,
 }
 
@@ -109,10 +109,15 @@ impl Store {
                         Problem::new(Code::Conflict, "An instance may have 50 open invitations.").into()
                     );
                 }
-                ("invite", (*instance, by.unwrap_or(NOBODY)))
+                ("invite", (*instance, by.person().unwrap_or(NOBODY)))
             }
         };
         Pass { token, kind, holder, ends_at, doc: json::encode(link) }.commit(transaction, now).await
+    }
+
+    /// Only for its `invites`, which are the provider's.
+    pub fn sign_ups(&self) -> Tenant {
+        self.tenant(NO_INSTANCE)
     }
 
     /// Looks without using it up.
@@ -170,18 +175,16 @@ impl Store {
 }
 
 impl Tenant {
-    /// Those that end first come first.
+    /// The latest 50.
     pub async fn invites(&self, now: Millis) -> Result<Vec<Invite>> {
         let filters = [("kind =", Some("invite".into())), ("ends_at + 0 >", Some(now.into()))];
         let rows = self
-            .select("token_hash, doc, ends_at FROM passes", filters, "ends_at + 0", 2 * OPEN_INVITES)
+            .select("token_hash, doc, ends_at FROM passes", filters, "ends_at + 0 DESC", OPEN_INVITES)
             .await?;
         let read = |row: &Row| {
-            Ok(Invite {
-                id: row.get(0)?,
-                link: parse("passes", row.get(1)?)?,
-                ends_at: Millis(row.get(2)?).into(),
-            })
+            let role =
+                if let Link::Join { role, .. } = parse("passes", row.get(1)?)? { Some(role) } else { None };
+            Ok(Invite { id: row.get(0)?, role, ends_at: Millis(row.get(2)?).into() })
         };
         rows.iter().map(read).collect()
     }

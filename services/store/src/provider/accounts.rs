@@ -74,9 +74,11 @@ impl Account {
         use InstanceState::{Active, Deleted, Erased, Suspended};
         let can_return = self.state == Deleted && self.erase_at.is_some_and(|at| now < at);
         Ok(Some(match (change, self.state) {
-            (AccountChange::Delete { .. } | AccountChange::SignInLinkMade, Deleted | Erased)
+            (AccountChange::Delete { .. }, Deleted | Erased)
             | (AccountChange::Suspend, Suspended)
             | (AccountChange::Resume, Active) => return Ok(None),
+            // Also of a deleted one, which can come back.
+            (AccountChange::SignInLinkMade, _) => AuditAction::SignInLinkMade,
             (AccountChange::Resume, state) if state == Suspended || can_return => {
                 (self.state, self.erase_at) = (Active, None);
                 AuditAction::Resumed
@@ -99,7 +101,6 @@ impl Account {
                 AuditAction::PlanChanged
             }
             (AccountChange::ResetOwner(_), _) => AuditAction::OwnerTokenReset,
-            (AccountChange::SignInLinkMade, _) => AuditAction::SignInLinkMade,
         }))
     }
 }

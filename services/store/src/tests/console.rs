@@ -57,6 +57,10 @@ async fn a_link_is_taken_once_and_only_in_time(location: Location) {
 
 async fn a_new_master_key_is_used_only_from_its_rotation_on(location: Location) {
     let (old, new) = (master_key(), MasterKey::generate());
+    assert!(matches!(
+        Store::open(&location, &new).await.unwrap().rotate_master_key().await,
+        Err(Error::Unused)
+    ));
     let Fixture { store: before, id: first, .. } = Fixture::new(&location, "first").await;
     before.check_master_key().await.unwrap();
     let both = Store::open_rotating(&location, &new, Some(&old)).await.unwrap();
@@ -69,6 +73,6 @@ async fn a_new_master_key_is_used_only_from_its_rotation_on(location: Location) 
     assert_eq!((both.rotate_master_key().await.unwrap(), both.rotate_master_key().await.unwrap()), (2, 0));
     after.check_master_key().await.unwrap();
     assert_eq!(after.tenant(first).catalog().await.unwrap().platforms().len(), 1);
-    assert!(matches!(before.check_master_key().await, Err(Error::WrongMasterKey)));
+    assert!(matches!(before.ping().await, Err(Error::WrongMasterKey)));
     assert!(matches!(before.create_instance("third", owner()).await, Err(Error::WrongMasterKey)));
 }

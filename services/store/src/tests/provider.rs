@@ -15,7 +15,7 @@ use jiff::civil::date;
 use tokio::task::JoinSet;
 
 use super::{Fixture, NOW, master_key, new_postgres_database, owner};
-use crate::console::{Link, PersonId, Role};
+use crate::console::{Link, PersonId, Principal, Role};
 use crate::db::Db;
 use crate::provider::NewAccount;
 use crate::provider::{Account, AccountChange, ProviderError, UsageCursor, UsageReport};
@@ -186,7 +186,12 @@ async fn erasure_takes_the_key_first_and_leaves_name_and_usage(location: Locatio
         }
         let tenant = store.tenant(it.id);
         tenant.admit(PersonId(7), Role::Owner).await.unwrap();
-        let invite = Link::Join { instance: it.id, name: name("any"), role: Role::Viewer, by: None };
+        let invite = Link::Join {
+            instance: it.id,
+            name: name("any"),
+            role: Role::Viewer,
+            by: Principal::Person { person: PersonId(7) },
+        };
         store.add_link(&TokenHash::from(it.id.0.to_string()), &invite, NOW, days_later(30)).await.unwrap();
         let schedule = "INSERT INTO schedules (instance, name, platform, thread, agent, due_at, doc)";
         it.execute(&format!("{schedule} VALUES ({}, 'daily', 1, 't1', 'claude', {}, '')", it.id.0, NOW.0))
