@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # What the scripts share.
 
+# The folders of tests/ that have a pytest suite, each with an `install` and a `run`.
+# shellcheck disable=SC2034
+SUITES=(connectors console chart deploy)
+
 # need PROGRAM PACKAGE: installs Debian's PACKAGE if PROGRAM is missing, or stops and names it.
 need() {
   local program=$1 package=$2
@@ -8,6 +12,15 @@ need() {
   have "$program" && return
   echo "$program is needed and could not be installed. On Debian: sudo apt-get install $package" >&2
   exit 1
+}
+
+# What deploy/local-cluster runs.
+need_servers() {
+  need initdb postgresql
+  need nats-server nats-server
+  need redis-server redis-server
+  need haproxy haproxy
+  need openssl openssl
 }
 
 install_package() {
@@ -60,7 +73,7 @@ conda_packages() {
   [[ -f $1/installed && $(<"$1/installed") == "${*:2}" ]] && return
   have micromamba || { echo "micromamba is needed, to install ${*:2} from conda-forge." >&2 && exit 1; }
   rm -rf "$1"
-  micromamba create --yes --quiet --prefix "$(realpath -m "$1")" --channel conda-forge "${@:2}"
+  micromamba create --yes --quiet --prefix "$(realpath -m "$1")" --override-channels --channel conda-forge "${@:2}"
   echo "${*:2}" >"$1/installed"
 }
 

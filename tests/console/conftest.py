@@ -53,7 +53,9 @@ def oidc_config(gitea, root):
     app = {"name": "hub", "redirect_uris": [f"{root}/console/sign-in/callback"], "confidential_client": True}
     app = gitea.call(ROOT, "POST", "/user/applications/oauth2", app)
     return {
-        "CONSOLE__OIDC_ISSUER": httpx.get(f"{gitea.url}/.well-known/openid-configuration", trust_env=False).json()["issuer"],
+        "CONSOLE__OIDC_ISSUER": httpx.get(f"{gitea.url}/.well-known/openid-configuration", trust_env=False).json()[
+            "issuer"
+        ],
         "CONSOLE__OIDC_CLIENT_ID": app["client_id"],
         "CONSOLE__OIDC_CLIENT_SECRET": app["client_secret"],
         "CONSOLE__OIDC_NAME": "Gitea",

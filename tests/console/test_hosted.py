@@ -10,8 +10,7 @@ from playwright.sync_api import expect
 
 from harness import BIN, PATIENCE, Instance
 
-AGENT = """\
-#!/bin/sh
+AGENT = """#!/bin/sh
 cat >/dev/null
 echo fixed > refund.txt
 echo 'The **refund** is fixed. <img src=x onerror=alert(1)> [More](javascript:alert(2))'

@@ -48,7 +48,9 @@ def test_a_run_is_followed_live_cancelled_and_retried(hub, owner):
     owner.sees("claude was given attempt 1", "#timeline")
     # The stream does not replay, and may not be open yet.
     activity = owner.page.locator(".activity")
-    eventually(lambda: daemon.act(run, type="activity", kind="thought", text=HOSTILE) and HOSTILE in activity.inner_text())
+    eventually(
+        lambda: daemon.act(run, type="activity", kind="thought", text=HOSTILE) and HOSTILE in activity.inner_text()
+    )
 
     owner.click("Cancel run")
     owner.sees("Cancelled.")
