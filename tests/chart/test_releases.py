@@ -77,6 +77,16 @@ def test_a_profile_installs_upgrades_rolls_back_and_keeps_its_secrets(prepare, p
     assert (images(), release.secrets()) == ({"again"}, secrets)
 
 
+def test_a_rollback_across_generations_keeps_both_master_keys(prepare):
+    release = prepare("self-hosted")
+    release.deploy()
+    release.deploy("masterKey.generation=2", "masterKey.oldSecret=agenthub-master-key-1")
+    secrets = release.secrets()
+    assert len(secrets) == 2
+    release.helm("rollback")
+    assert release.secrets() == secrets
+
+
 def test_the_options_install_and_generate_no_secret(with_options):
     check_pods(with_options)
     assert not with_options.all("Secret")

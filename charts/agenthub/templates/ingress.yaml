@@ -5,7 +5,9 @@
 {{- if and .Values.routing.subdomains (include "agenthub.isCluster" .) }}
   {{- $hosts = append $hosts (print "*." (first $hosts)) }}
 {{- end }}
+{{- /* No access log, since the path of a sign-in link or an invitation is its secret. */}}
 {{- $nginx := dict
+  "nginx.ingress.kubernetes.io/enable-access-log" "false"
   "nginx.ingress.kubernetes.io/use-regex" (not $front | toString)
   "nginx.ingress.kubernetes.io/proxy-body-size" "16m"
   "nginx.ingress.kubernetes.io/proxy-buffering" "off"
