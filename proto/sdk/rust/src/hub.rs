@@ -8,7 +8,7 @@ use agenthub_protocol::owner::Daemon;
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use reqwest::{Method, Response};
+use reqwest::{Certificate, Method, Response};
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -41,6 +41,16 @@ pub struct Hub {
 
 impl Hub {
     pub fn new(instance_url: &str) -> Result<Self, Error> {
+        Self::with_roots(instance_url, None)
+    }
+
+    /// An instance on a private network. It is reached without a proxy, and checked against the
+    /// certificates in `pem` alone: its own if that is self-signed, or else its authority's.
+    pub fn trusting(instance_url: &str, pem: &[u8]) -> Result<Self, Error> {
+        Self::with_roots(instance_url, Some(Certificate::from_pem_bundle(pem)?))
+    }
+
+    fn with_roots(instance_url: &str, roots: Option<Vec<Certificate>>) -> Result<Self, Error> {
         let url = Url::parse(instance_url)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
@@ -51,9 +61,9 @@ impl Hub {
             .read_timeout(TIMEOUT)
             .pool_idle_timeout(IDLE_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
-        if url.scheme() == "http" {
-            // A proxy would see the token in clear, and the system's roots are slow to load.
-            http = http.no_proxy().tls_certs_only([]);
+        // Over `http`, a proxy would see the token in clear, and the system's roots are slow to load.
+        if roots.is_some() || url.scheme() == "http" {
+            http = http.no_proxy().tls_certs_only(roots.unwrap_or_default());
         }
         Ok(Self { url, http: http.build()?, transport: None })
     }
@@ -61,6 +71,13 @@ impl Hub {
     /// The same instance, for a program that has the hub in its own process. A daemon's socket cannot go this way.
     pub fn through(&self, transport: Transport) -> Self {
         Self { transport: Some(transport), ..self.clone() }
+    }
+
+    /// The instance at another path of the same server, such as `/t/alice`. The two share their connections.
+    pub fn at_path(&self, path: &str) -> Self {
+        let mut other = self.clone();
+        other.url.set_path(path);
+        other
     }
 
     /// The instance URL, without a trailing slash.
