@@ -4,15 +4,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from . import programs
+from .addresses import HOST
 
 
 def issue(folder: Path, roles: Iterable[str]) -> None:
-    """Makes `ca.pem`, `ROLE.pem` and their `.key` files, unless an earlier start has."""
+    """Makes `ca.pem`, `ROLE.pem`, `public.pem` and their `.key` files, unless an earlier start has."""
     _certificate(folder, "ca", ["basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign"], [])
+    signer = ["-CA", "ca.pem", "-CAkey", "ca.key"]
+    _certificate(folder, "public", [f"subjectAltName=IP:{HOST}", "extendedKeyUsage=serverAuth"], signer)
     for role in roles:
         usage = "serverAuth,clientAuth" if role == "hub" else "clientAuth"
         extensions = [f"subjectAltName=DNS:{role}.agenthub.internal", f"extendedKeyUsage={usage}"]
-        _certificate(folder, role, extensions, ["-CA", "ca.pem", "-CAkey", "ca.key"])
+        _certificate(folder, role, extensions, signer)
 
 
 def _certificate(folder: Path, name: str, extensions: list[str], signer: list[str]) -> None:

@@ -14,6 +14,7 @@ class Options:
     dir: Path
     counts: dict[str, int]
     nats_nodes: int
+    tls: bool
     via: dict[str, str]
     environment: dict[str, str]
     """What the roles get on top of their config files."""
@@ -37,6 +38,7 @@ def parse() -> Options:
     )
     parser.add_argument("--dir", required=True, type=Path, help="holds data, secrets, logs and cluster.json")
     parser.add_argument("--nats-nodes", type=int, choices=[1, 3], default=1, help="also the queue's replicas")
+    parser.add_argument("--tls", action="store_true", help="the proxy speaks TLS to the roles")
     for flag, form, name, value, meaning in [
         ("--count", "ROLE=N", "|".join(DEFAULT_COUNTS), r"[1-9]\d?", "runs N processes of a role"),
         (
@@ -59,6 +61,7 @@ def parse() -> Options:
         dir=given.dir.resolve(),
         counts=DEFAULT_COUNTS | {role: int(count) for role, count in given.count},
         nats_nodes=given.nats_nodes,
+        tls=given.tls,
         via=dict(given.via),
         environment=inherited | dict(given.env) | settings,
     )

@@ -21,9 +21,11 @@ def service(options: Options, folder: Folder, addresses: Addresses) -> Service:
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     connections = min(MOST_CONNECTIONS, descriptors // 2 - 100)
     config = Path(__file__).with_name("haproxy.cfg").read_text()
+    tls = ' ssl verify required ca-file "$CA"' if options.tls else ""
     for role in SERVE_HTTP:
         config += f"\nbackend {role}\n"
-        config += "".join(f"    server {name} {addresses.dial(name)}\n" for name in options.replicas(role))
+        for name in options.replicas(role):
+            config += f"    server {name} {addresses.dial(name)}{tls}\n"
     file = folder.write("config/haproxy.cfg", config)
     return Service(
         name="proxy",
@@ -31,5 +33,5 @@ def service(options: Options, folder: Folder, addresses: Addresses) -> Service:
         command=[programs.path("haproxy"), "-db", "-n", str(connections), "-f", str(file)],
         is_ready=partial(answers_ok, address, "/readyz"),
         details={"address": address, "url": f"http://{address}"},
-        environment={"LISTEN": address},
+        environment={"LISTEN": address, "CA": str(folder.path / "tls/ca.pem")},
     )

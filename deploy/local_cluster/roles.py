@@ -49,7 +49,7 @@ class Roles:
         if role != "courier":
             details["address"] = self.addresses.listen(name)
         if role in SERVE_HTTP:
-            details["url"] = f"http://{details['address']}"
+            details["url"] = f"{'https' if self.options.tls else 'http'}://{details['address']}"
         return Service(
             name=name,
             role=role,
@@ -85,6 +85,8 @@ class Roles:
             config["internal"]["hubs"] = [addresses.dial(hub) for hub in self.options.replicas("hub")]
         if role in SERVE_HTTP:
             config["server"]["listen"] = addresses.listen(name)
+            if self.options.tls:
+                config["server"] |= {"tls_cert": f"{tls}/public.pem", "tls_key": f"{tls}/public.key"}
         if role == "control":
             config["provider"]["token"] = secrets.provider_token
         return config
