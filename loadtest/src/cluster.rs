@@ -90,6 +90,8 @@ pub struct Cluster {
     /// The proxy's.
     pub address: SocketAddr,
     pub provider: Provider,
+    /// Owners share its connections, or thousands of them would use up the proxy's.
+    root: Hub,
     // Stops before its folder is removed.
     script: Script,
     pub folder: Folder,
@@ -115,7 +117,7 @@ impl Cluster {
         .await?;
         let address = manifest.url.trim_start_matches("http://").parse()?;
         let provider = Provider::new(&manifest.url, manifest.provider_token)?;
-        Ok(Self { address, provider, script, folder })
+        Ok(Self { address, provider, root: Hub::new(&manifest.url)?, script, folder })
     }
 
     /// Dropping it does the same, but blocks this thread and so the relays that run on it.
@@ -166,7 +168,7 @@ impl Cluster {
     pub async fn create_instance(&self, name: &str, plan: Option<&str>) -> Result<Owner> {
         let instance = self.provision(name, plan).await?;
         let token = instance.owner_token.context("the new instance has no owner token")?;
-        Ok(Owner::new(Hub::new(instance.url.as_str())?, token))
+        Ok(Owner::new(self.root.at_path(instance.url.parse::<Uri>()?.path()), token))
     }
 }
 
@@ -174,11 +176,6 @@ impl Cluster {
 pub fn address_of(folder: &Path, name: &str) -> Result<SocketAddr> {
     let addresses: HashMap<String, SocketAddr> = read_json(folder, "addresses.json")?;
     addresses.get(name).copied().with_context(|| format!("the cluster has no {name}"))
-}
-
-/// The same instance, reached at another address.
-pub fn reached_at(instance: &Hub, address: SocketAddr) -> Result<Hub> {
-    Ok(Hub::new(&format!("http://{address}{}", instance.url().parse::<Uri>()?.path()))?)
 }
 
 fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<T> {

@@ -1,8 +1,10 @@
 //! A load generator that speaks only the public protocol. `docs/performance.md` has the method.
 
 mod bench;
+mod clock;
 mod cluster;
 mod daemon;
+mod endpoint;
 mod faults;
 mod parties;
 mod platform;
@@ -53,6 +55,8 @@ enum Command {
     Connectors(bench::connectors::Options),
     /// Measures the time and the size of each page of the console
     Console(bench::console::Options),
+    /// Keeps a cluster under steady load while weeks pass on its clock, and shows what grows
+    Soak(bench::soak::Options),
 }
 
 // One thread, so that the generator takes as little from the hub as it can.
@@ -83,6 +87,10 @@ async fn run(arguments: Arguments, parties: &Parties) -> Result<bool> {
         Some(Command::Migration(options)) => print(&bench::migration::run(&options, parties).await?, json)?,
         Some(Command::Connectors(options)) => print(&bench::connectors::run(&options, parties).await?, json)?,
         Some(Command::Console(options)) => print(&bench::console::run(&options, parties).await?, json)?,
+        Some(Command::Soak(options)) => {
+            let report = bench::soak::run(&options, parties).await?;
+            return print(&report, json).map(|()| report.check.faults.is_empty());
+        }
         Some(Command::Faults(options)) => {
             let report = faults::run(&options, parties).await?;
             return print(&report, json).map(|()| report.violations.is_empty());

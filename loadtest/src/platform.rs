@@ -1,5 +1,6 @@
 //! A platform's registration and its callback server, which verifies every signature.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -7,18 +8,19 @@ use agenthub_protocol::action::ActionType;
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::event::Author;
 use agenthub_protocol::owner::{NamePattern, PlatformSpec, SettingsPatch, Visibility};
-use agenthub_protocol::signature::Secret;
-use agenthub_sdk::{Owner, Platform};
+use agenthub_protocol::signature::{self, KEY_HEADER, Secret};
+use agenthub_sdk::Owner;
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Request, Response};
+use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::clock::Clock;
 use crate::parties::Parties;
 
 /// Somebody who may wake an agent on these platforms.
@@ -30,6 +32,13 @@ pub fn member() -> Result<Author> {
 pub async fn lift_wake_budget(owner: &Owner) -> Result<()> {
     let budget = SettingsPatch { thread_wakes_per_hour: Some(1_000_000), ..SettingsPatch::default() };
     owner.patch_settings(&budget).await?;
+    Ok(())
+}
+
+/// For a mode whose daemons are away for long. The check takes no callback but a reply.
+pub async fn delay_offline_notice(owner: &Owner) -> Result<()> {
+    let delay = SettingsPatch { offline_notice_secs: Some(86_400), ..SettingsPatch::default() };
+    owner.patch_settings(&delay).await?;
     Ok(())
 }
 
@@ -51,14 +60,26 @@ pub async fn register(owner: &Owner, name: &str, address: SocketAddr) -> Result<
     owner.put_platform(&name.parse()?, &spec).await?.secret.context("the new platform has no secret")
 }
 
+/// The callback server of one platform, or of many.
 pub struct Receiver<Record> {
-    pub parties: Parties,
-    pub platform: Platform,
-    /// Gets each verified callback before it is answered.
-    pub record: Record,
+    parties: Parties,
+    /// By key id.
+    secrets: HashMap<String, Secret>,
+    clock: Clock,
+    record: Record,
 }
 
 impl<Record: Fn(Callback) -> Result<()> + Send + Sync + 'static> Receiver<Record> {
+    /// `record` gets each verified callback before it is answered.
+    pub fn new(parties: &Parties, secrets: impl IntoIterator<Item = Secret>, record: Record) -> Self {
+        let secrets = secrets.into_iter().map(|secret| (secret.key_id().to_owned(), secret)).collect();
+        Self { parties: parties.clone(), secrets, clock: Clock::default(), record }
+    }
+
+    pub fn with_clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
     pub fn listen(self, listener: TcpListener) {
         let receiver = Arc::new(self);
         receiver.parties.clone().spawn(async move {
@@ -79,8 +100,15 @@ impl<Record: Fn(Callback) -> Result<()> + Send + Sync + 'static> Receiver<Record
     async fn answer(&self, request: Request<Incoming>) -> hyper::Result<Response<Empty<Bytes>>> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
-        let callback = self.platform.callback(&head.headers, &body).context("a callback does not verify");
+        let callback = self.verify(&head.headers, &body).context("a callback does not verify");
         callback.and_then(&self.record).unwrap_or_else(|error| self.parties.fail(error));
         Ok(Response::default())
+    }
+
+    fn verify(&self, headers: &HeaderMap, body: &[u8]) -> Result<Callback> {
+        let key: String = signature::header(headers, KEY_HEADER)?;
+        let secret = self.secrets.get(&key).context("it has the key of another platform")?;
+        secret.verify(headers, body, self.clock.unix_secs())?;
+        Ok(serde_json::from_slice(body)?)
     }
 }

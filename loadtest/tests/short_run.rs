@@ -17,8 +17,19 @@ fn report_of(arguments: &str) -> Value {
 }
 
 fn measure(arguments: &str) -> Value {
-    let report =
-        report_of(&format!("--duration 1 --rate 50 --concurrency 16 --daemons 3 --platforms 2 {arguments}"));
+    checked(&format!("--duration 1 --rate 50 --concurrency 16 --daemons 3 --platforms 2 {arguments}"))
+}
+
+fn glance(arguments: &str) -> Value {
+    checked(&format!("--no-baseline --duration 0.2 --concurrency 4 --daemons 2 --platforms 2 {arguments}"))
+}
+
+fn count(report: &Value, pointer: &str) -> u64 {
+    report.pointer(pointer).and_then(Value::as_u64).unwrap_or_else(|| panic!("no {pointer} in {report}"))
+}
+
+fn checked(arguments: &str) -> Value {
+    let report = report_of(arguments);
     assert_eq!(report["check"]["faults"], json!({}));
     report
 }
@@ -66,6 +77,43 @@ fn every_mode_of_a_cluster_is_measured() {
 fn the_proxy_can_be_left_out() {
     let report = measure("--cluster --direct --no-baseline --instances 2 --modes closed");
     assert!(0 < report["modes"][0]["cycles"].as_u64().unwrap());
+}
+
+#[test]
+fn the_longest_comment_goes_through_tls_and_is_traced() {
+    let report = glance("--modes idle --text-bytes 1047552 --tls --tracing");
+    assert!(0 < count(&report, "/modes/0/cycles"));
+    assert!(count(&report, "/check/cycles") < count(&report, "/traces/spans"));
+}
+
+#[test]
+fn the_named_modes_of_one_hub_are_measured() {
+    let report = glance("--modes curve,backlog,long-thread,start --backlog 40 --past-runs 10 --rest 0.1");
+    assert!((0..5).all(|point| 0 < count(&report, &format!("/curve/points/{point}/cycles"))));
+    assert_eq!(count(&report, "/backlog/drained"), 40);
+    assert_eq!(count(&report, "/long_thread/runs/items"), 10);
+    assert_eq!(count(&report, "/long_thread/last/runs"), 5);
+    assert!(10 < count(&report, "/long_thread/ledger/items"));
+    assert!(0 < count(&report, "/start/cycles"));
+}
+
+#[test]
+fn the_named_modes_of_a_cluster_are_measured_with_tls() {
+    let report = glance("--cluster --tls --modes reconnect,crowd --sockets 20 --quiet-instances 5");
+    assert_eq!(count(&report, "/reconnect/daemons"), 20);
+    assert!(20 <= count(&report, "/reconnect/dials") && 0 < count(&report, "/reconnect/stream/cycles"));
+    assert_eq!(count(&report, "/crowd/quiet_instances"), 5);
+    assert!(0 < count(&report, "/crowd/hot_in_crowd/cycles"));
+    assert!(0 < count(&report, "/crowd/quiet_beside_hot/cycles"));
+}
+
+#[test]
+fn a_soak_goes_on_after_the_clock_has_leapt() {
+    let report = checked("soak --cluster --instances 2 --daemons 2 --rounds 2 --duration 0.4 --rate 50");
+    assert_eq!(count(&report, "/rounds/1/day"), 2);
+    for figure in ["cycles", "stored_bytes", "postgres_bytes"] {
+        assert!(0 < count(&report, &format!("/rounds/1/{figure}")), "{figure}");
+    }
 }
 
 #[test]

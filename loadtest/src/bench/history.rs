@@ -3,6 +3,7 @@
 //! The protocol lets a hub repeat an offer or a callback under the same id. A second id is a double.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Instant;
 
 use agenthub_protocol::frame::Attempt;
@@ -43,6 +44,20 @@ impl Verdict {
         for (fault, count) in other.faults {
             *self.faults.entry(fault).or_default() += count;
         }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cycles, repeats, faults } = self;
+        if faults.is_empty() {
+            return write!(
+                f,
+                "All {cycles} cycles arrived exactly once ({repeats} repeats under the same id)."
+            );
+        }
+        let faults: Vec<_> = faults.iter().map(|(fault, count)| format!("{count} {fault}")).collect();
+        write!(f, "FAILED, of {cycles} cycles: {}.", faults.join(", "))
     }
 }
 

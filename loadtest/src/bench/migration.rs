@@ -15,7 +15,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::report::mib;
 use super::rig::Rig;
 use super::sender::Sender;
-use super::server::{Layout, Server};
+use super::server::{Extras, Layout, Server};
 
 use super::usage;
 use crate::cluster::Role;
@@ -64,7 +64,9 @@ pub async fn run(options: &Options, parties: &Parties) -> Result<Report> {
     let (traffic, entries) = rig.fill_a_ledger(options.entries).await?;
     let home = &traffic.owners[0];
 
-    let other = Server::start(&options.source.programs, Layout::Embedded { postgres: false }).await?;
+    let other =
+        Server::start(&options.source.programs, Layout::Embedded { postgres: false }, Extras::default())
+            .await?;
     let abroad = &other.instances(1).await?.remove(0);
     let mut hubs = [rig.server.processes()?, other.processes()?].concat();
     hubs.retain(|(role, _)| *role != Role::Postgres);

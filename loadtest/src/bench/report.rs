@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use comfy_table::{CellAlignment, Table, presets};
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
+use super::collector::Exported;
 use super::history::{Cycle, Verdict};
 use super::options::{Mode, Options};
-use super::tenancy::{IdleInstances, Neighbour, Provisioning, Sockets};
 use crate::cluster::Role;
 
 #[derive(Serialize)]
@@ -21,11 +21,22 @@ pub struct Report<'a> {
     pub baseline_per_second: Option<f64>,
     /// The closed loop's cycles a second, over the baseline.
     pub ratio: Option<f64>,
-    pub provisioning: Option<Provisioning>,
-    pub neighbour: Option<Neighbour>,
-    pub idle_instances: Option<IdleInstances>,
-    pub sockets: Option<Sockets>,
+    #[serde(flatten, serialize_with = "by_mode")]
+    pub figures: Vec<(Mode, Figures)>,
+    pub traces: Option<Exported>,
     pub check: Verdict,
+}
+
+/// What a mode with a server of its own found.
+pub struct Figures {
+    json: serde_json::Value,
+    text: String,
+}
+
+impl Figures {
+    pub fn of(found: impl Serialize + fmt::Display) -> serde_json::Result<Self> {
+        Ok(Self { text: found.to_string(), json: serde_json::to_value(found)? })
+    }
 }
 
 /// What a mode cost.
@@ -35,29 +46,23 @@ pub struct Cost {
     pub peak_memory_kib: u64,
 }
 
+/// How fast some cycles were.
 #[derive(Serialize)]
-pub struct ModeReport {
-    pub mode: Mode,
-    cycles: usize,
+pub struct Timing {
+    pub cycles: usize,
     /// Fewer than the cycles where mentions merged.
     runs: usize,
     pub per_second: f64,
     event_to_202_ms: Latency,
     pub event_to_run_ms: Latency,
-    whole_cycle_ms: Latency,
-    pub server_cpu_ms_per_cycle: f64,
-    role_cpu_ms_per_cycle: ByRole,
-    generator_cpu_ms_per_cycle: f64,
-    peak_memory_mib: f64,
+    pub whole_cycle_ms: Latency,
 }
 
-impl ModeReport {
-    pub fn new(mode: Mode, cycles: &[Cycle], cost: &Cost) -> Self {
+impl Timing {
+    pub fn of(cycles: &[Cycle]) -> Self {
         let answers: Vec<_> = cycles.iter().filter_map(|cycle| cycle.answered.as_ref()).collect();
         let span = answers.iter().map(|(at, _)| *at).max().zip(cycles.first());
-        let per_cycle = |cpu: Duration| cpu.as_secs_f64() * 1e3 / answers.len() as f64;
         Self {
-            mode,
             cycles: answers.len(),
             runs: answers.iter().map(|(_, (run, _))| run).collect::<HashSet<_>>().len(),
             per_second: span
@@ -65,10 +70,31 @@ impl ModeReport {
             event_to_202_ms: Latency::until(cycles, |cycle| &cycle.accepted),
             event_to_run_ms: Latency::until(cycles, |cycle| &cycle.offered),
             whole_cycle_ms: Latency::until(cycles, |cycle| &cycle.answered),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct ModeReport {
+    pub mode: Mode,
+    #[serde(flatten)]
+    pub timing: Timing,
+    pub server_cpu_ms_per_cycle: f64,
+    role_cpu_ms_per_cycle: ByRole,
+    generator_cpu_ms_per_cycle: f64,
+    pub peak_memory_mib: f64,
+}
+
+impl ModeReport {
+    pub fn new(mode: Mode, timing: Timing, cost: &Cost) -> Self {
+        let per_cycle = |cpu: Duration| cpu.as_secs_f64() * 1e3 / timing.cycles as f64;
+        Self {
+            mode,
             server_cpu_ms_per_cycle: per_cycle(cost.server_cpu.values().sum()),
             role_cpu_ms_per_cycle: ByRole::new(&cost.server_cpu, per_cycle),
             generator_cpu_ms_per_cycle: per_cycle(cost.generator_cpu),
             peak_memory_mib: mib(cost.peak_memory_kib),
+            timing,
         }
     }
 }
@@ -131,11 +157,17 @@ impl<'a> Report<'a> {
             modes: Vec::new(),
             baseline_per_second: None,
             ratio: None,
-            provisioning: None,
-            neighbour: None,
-            idle_instances: None,
-            sockets: None,
+            figures: Vec::new(),
+            traces: None,
             check: Verdict::default(),
+        }
+    }
+
+    pub fn add_traces(&mut self, more: Exported) {
+        if self.options.tracing {
+            let traces = self.traces.get_or_insert_default();
+            traces.requests += more.requests;
+            traces.spans += more.spans;
         }
     }
 
@@ -152,12 +184,12 @@ impl<'a> Report<'a> {
             [label.to_owned()].into_iter().chain(self.modes.iter().map(cell)).collect::<Vec<_>>()
         };
         table.set_header(line(server, &|mode| mode.mode.to_string())).add_rows([
-            line("Cycles", &|mode| mode.cycles.to_string()),
-            line("Runs", &|mode| mode.runs.to_string()),
-            line("Cycles a second", &|mode| format!("{:.0}", mode.per_second)),
-            line("Event to 202, ms p50/90/99", &|mode| mode.event_to_202_ms.to_string()),
-            line("Event to run, ms p50/90/99", &|mode| mode.event_to_run_ms.to_string()),
-            line("Whole cycle, ms p50/90/99", &|mode| mode.whole_cycle_ms.to_string()),
+            line("Cycles", &|mode| mode.timing.cycles.to_string()),
+            line("Runs", &|mode| mode.timing.runs.to_string()),
+            line("Cycles a second", &|mode| format!("{:.0}", mode.timing.per_second)),
+            line("Event to 202, ms p50/90/99", &|mode| mode.timing.event_to_202_ms.to_string()),
+            line("Event to run, ms p50/90/99", &|mode| mode.timing.event_to_run_ms.to_string()),
+            line("Whole cycle, ms p50/90/99", &|mode| mode.timing.whole_cycle_ms.to_string()),
             line("Server CPU a cycle, ms", &|mode| format!("{:.3}", mode.server_cpu_ms_per_cycle)),
         ]);
         let roles =
@@ -187,18 +219,16 @@ impl fmt::Display for Report<'_> {
         if let Some(ratio) = self.ratio {
             writeln!(f, "The closed loop reached {ratio:.2} times the baseline.")?;
         }
-        self.provisioning.iter().try_for_each(|figures| writeln!(f, "{figures}"))?;
-        self.neighbour.iter().try_for_each(|figures| writeln!(f, "{figures}"))?;
-        self.idle_instances.iter().try_for_each(|figures| writeln!(f, "{figures}"))?;
-        self.sockets.iter().try_for_each(|figures| writeln!(f, "{figures}"))?;
-        let Verdict { cycles, repeats, faults } = &self.check;
-        if faults.is_empty() {
-            return write!(
-                f,
-                "All {cycles} cycles arrived exactly once ({repeats} repeats under the same id)."
-            );
+        for (_, figures) in &self.figures {
+            writeln!(f, "{}", figures.text)?;
         }
-        let faults: Vec<_> = faults.iter().map(|(fault, count)| format!("{count} {fault}")).collect();
-        write!(f, "FAILED, of {cycles} cycles: {}.", faults.join(", "))
+        if let Some(Exported { requests, spans }) = self.traces {
+            writeln!(f, "The collector got {spans} spans in {requests} requests.")?;
+        }
+        write!(f, "{}", self.check)
     }
+}
+
+fn by_mode<S: Serializer>(figures: &[(Mode, Figures)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(figures.iter().map(|(mode, it)| (mode.to_string().replace('-', "_"), &it.json)))
 }

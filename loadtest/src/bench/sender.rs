@@ -2,7 +2,6 @@
 //! for the processor, and it never retries, so that no refusal is hidden.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -14,20 +13,17 @@ use agenthub_sdk::Hub;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{HOST, HeaderValue};
 use hyper::{Request, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Semaphore};
 
 use super::history::Number;
 use super::workload::Workload;
+use crate::clock::Clock;
+use crate::endpoint::{Connection, Endpoint};
 
 /// Shorter than the hub's own idle timeout, so that no event is sent on a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-
-type Connection = SendRequest<Full<Bytes>>;
 
 /// Where one platform's events go, and what signs them.
 pub struct Target {
@@ -46,7 +42,8 @@ impl Target {
 
 pub struct Sender {
     /// New connections go to each of these in turn.
-    addresses: Vec<SocketAddr>,
+    endpoints: Vec<Endpoint>,
+    clock: Clock,
     opened: AtomicUsize,
     targets: Vec<Target>,
     permits: Semaphore,
@@ -54,10 +51,21 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(addresses: Vec<SocketAddr>, targets: Vec<Target>, connections: u32) -> Result<Self> {
-        ensure!(!addresses.is_empty(), "the server takes events at no address");
+    pub fn new(endpoints: Vec<Endpoint>, targets: Vec<Target>, connections: u32) -> Result<Self> {
+        ensure!(!endpoints.is_empty(), "the server takes events at no address");
         let permits = Semaphore::new(connections as usize);
-        Ok(Self { addresses, opened: AtomicUsize::new(0), targets, permits, idle: Mutex::default() })
+        Ok(Self {
+            endpoints,
+            clock: Clock::default(),
+            opened: AtomicUsize::new(0),
+            targets,
+            permits,
+            idle: Mutex::default(),
+        })
+    }
+
+    pub fn with_clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
     }
 
     /// Sends a cycle's event. Returns the run that it woke, or nothing if the answer was 429.
@@ -78,7 +86,7 @@ impl Sender {
         body: String,
     ) -> Result<Option<Accepted>> {
         let (_permit, body) = (self.permits.acquire().await?, Bytes::from(body));
-        let now = jiff::Timestamp::now().as_second();
+        let now = self.clock.unix_secs();
         let target = &self.targets[platform];
         let secret = std::slice::from_ref(&target.secret);
         let headers = signed_headers(secret, &format!("msg_{number}"), now, &body)?;
@@ -131,10 +139,6 @@ impl Sender {
             return Ok(connection);
         }
         let turn = self.opened.fetch_add(1, Ordering::Relaxed);
-        let stream = TcpStream::connect(self.addresses[turn % self.addresses.len()]).await?;
-        stream.set_nodelay(true)?;
-        let (connection, driver) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(driver);
-        Ok(connection)
+        self.endpoints[turn % self.endpoints.len()].connect().await
     }
 }

@@ -1,32 +1,35 @@
 //! The hub under load, with fresh data, on loopback: one process, or a cluster.
 
-use std::cell::Cell;
-use std::net::SocketAddr;
-use std::process::Stdio;
-
-use agenthub_protocol::credential::Token;
-use agenthub_sdk::{Hub, Owner};
+use agenthub_sdk::Owner;
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::postgres::Postgres;
+use super::each;
+use super::embedded::Embedded;
 use super::traffic::PATIENCE;
-use crate::cluster::{self, Cluster, Folder, Process, Role};
+use crate::cluster::{Cluster, Folder, Process, Role};
+use crate::endpoint::{Endpoint, Trust};
 use crate::parties::Parties;
 use crate::programs::Programs;
 
 pub enum Server {
-    Embedded(Embedded),
+    Embedded(Box<Embedded>),
     Cluster {
-        cluster: Cluster,
+        cluster: Box<Cluster>,
         /// As they were at the start.
         processes: Vec<Process>,
         direct: bool,
-        next_replica: Cell<usize>,
+        /// Of the roles' ports. The proxy's own is plain.
+        tls: Option<Trust>,
     },
+}
+
+/// What a server has beyond its defaults.
+#[derive(Default)]
+pub struct Extras {
+    pub tls: bool,
+    /// For AgentHub's own processes.
+    pub environment: Vec<(&'static str, String)>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +63,7 @@ impl Choice {
         } else {
             Layout::Embedded { postgres: self.postgres }
         };
-        let server = Server::start(&self.programs, layout).await?;
+        let server = Server::start(&self.programs, layout, Extras::default()).await?;
         let (parties, dismissal) = parties.group();
         let report = measure(&server, &parties).await;
         drop(dismissal);
@@ -70,13 +73,13 @@ impl Choice {
 }
 
 impl Server {
-    pub async fn start(programs: &Programs, layout: Layout) -> Result<Self> {
+    pub async fn start(programs: &Programs, layout: Layout, extras: Extras) -> Result<Self> {
         let starting = async {
             match layout {
                 Layout::Embedded { postgres } => {
-                    Embedded::start(programs, postgres).await.map(Self::Embedded)
+                    Ok(Self::Embedded(Box::new(Embedded::start(programs, postgres, extras).await?)))
                 }
-                Layout::Cluster { direct } => Self::start_cluster(programs, direct).await,
+                Layout::Cluster { direct } => Self::start_cluster(programs, direct, extras).await,
             }
         };
         timeout(PATIENCE, starting).await.context("the hub was not ready in time")?
@@ -89,10 +92,19 @@ impl Server {
         }
     }
 
-    async fn start_cluster(programs: &Programs, direct: bool) -> Result<Self> {
-        let cluster = Cluster::start(programs, Folder::temporary()?, &[]).await?;
-        let processes = cluster.processes()?;
-        Ok(Self::Cluster { cluster, processes, direct, next_replica: Cell::new(0) })
+    async fn start_cluster(programs: &Programs, direct: bool, extras: Extras) -> Result<Self> {
+        let variables = extras.environment.iter().map(|(name, value)| format!("--env={name}={value}"));
+        let arguments: Vec<_> = variables.chain(extras.tls.then(|| "--tls".to_owned())).collect();
+        let cluster = Box::new(Cluster::start(programs, Folder::temporary()?, &arguments).await?);
+        let tls = extras.tls.then(|| Trust::read(&cluster.folder.path().join("tls/ca.pem"))).transpose()?;
+        Ok(Self::Cluster { processes: cluster.processes()?, cluster, direct, tls })
+    }
+
+    pub fn embedded(&mut self) -> Result<&mut Embedded> {
+        match self {
+            Self::Embedded(hub) => Ok(hub),
+            Self::Cluster { .. } => bail!("this cannot be done with --cluster"),
+        }
     }
 
     pub fn cluster(&self) -> Result<&Cluster> {
@@ -107,85 +119,43 @@ impl Server {
         if let Self::Embedded(hub) = self {
             return Ok(vec![hub.owner.clone()]);
         }
-        let mut owners = Vec::new();
-        for number in 0..count {
-            owners.push(self.cluster()?.create_instance(&format!("busy-{number}"), None).await?);
-        }
-        Ok(owners)
+        self.tenants("busy", count, None).await
+    }
+
+    /// Creates instances in a cluster.
+    pub async fn tenants(&self, prefix: &str, count: u32, plan: Option<&str>) -> Result<Vec<Owner>> {
+        let cluster = self.cluster()?;
+        each(0..count, async |number| cluster.create_instance(&format!("{prefix}-{number}"), plan).await)
+            .await
     }
 
     /// Where the callers of a role connect.
-    pub fn addresses(&self, role: Role) -> Vec<SocketAddr> {
+    pub fn endpoints(&self, role: Role) -> Vec<Endpoint> {
         match self {
-            Self::Embedded(hub) => vec![hub.address],
-            Self::Cluster { cluster, direct: false, .. } => vec![cluster.address],
-            Self::Cluster { processes, .. } => {
-                processes.iter().filter(|it| it.role == role).filter_map(|it| it.address).collect()
-            }
+            Self::Cluster { cluster, direct: false, .. } => vec![Endpoint::plain(cluster.address)],
+            _ => self.replicas(role),
         }
     }
 
-    /// An instance as reached at the next of a role's addresses.
-    pub fn entrance(&self, owner: &Owner, role: Role) -> Result<Hub> {
-        let Self::Cluster { direct: true, next_replica, .. } = self else { return Ok(owner.hub().clone()) };
-        let addresses = self.addresses(role);
-        cluster::reached_at(
-            owner.hub(),
-            addresses[next_replica.replace(next_replica.get() + 1) % addresses.len()],
-        )
+    /// A role's own ports, in the order of their names.
+    pub fn replicas(&self, role: Role) -> Vec<Endpoint> {
+        match self {
+            Self::Embedded(hub) => vec![hub.endpoint.clone()],
+            Self::Cluster { processes, tls, .. } => {
+                let addresses = processes.iter().filter(|it| it.role == role).filter_map(|it| it.address);
+                addresses.map(|address| Endpoint { address, tls: tls.clone() }).collect()
+            }
+        }
     }
 
     /// The processes whose cost, with their children's, counts as the server's.
     pub fn processes(&self) -> Result<Vec<(Role, i32)>> {
         match self {
-            Self::Embedded(embedded) => {
-                let hub = embedded.hub.id().map(|pid| (Role::Hub, pid.cast_signed()));
-                Ok(hub
-                    .into_iter()
-                    .chain(embedded.postgres.as_ref().map(|it| (Role::Postgres, it.pid)))
-                    .collect())
-            }
+            Self::Embedded(hub) => hub.processes(),
             Self::Cluster { cluster, processes, .. } => {
                 ensure!(cluster.processes()? == *processes, "a process of the cluster died under load");
                 Ok(processes.iter().map(|process| (process.role, process.pid)).collect())
             }
         }
-    }
-}
-
-pub struct Embedded {
-    address: SocketAddr,
-    owner: Owner,
-    hub: Child,
-    postgres: Option<Postgres>,
-    _data: TempDir,
-}
-
-impl Embedded {
-    async fn start(programs: &Programs, postgres: bool) -> Result<Self> {
-        let bin = programs.agenthub()?;
-        let data = TempDir::new()?;
-        let postgres = postgres.then(Postgres::start).transpose()?;
-        let database = postgres.as_ref().map(|postgres| ("AGENTHUB__DATABASE__URL", postgres.url.as_str()));
-        let mut command = Command::new(&bin);
-        programs.set_environment(command.as_std_mut(), database.as_slice());
-        let mut hub = command
-            .env("HOME", data.path())
-            .args(["serve", "--listen", "127.0.0.1:0", "--data"])
-            .arg(data.path())
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .with_context(|| format!("cannot start {}; build it, or name it with --bin", bin.display()))?;
-
-        let mut output = BufReader::new(hub.stdout.take().context("no pipe")?);
-        let mut greeting = String::new();
-        output.read_line(&mut greeting).await?;
-        tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
-        let (_, address) = greeting.trim().split_once("http://").context("the hub did not start")?;
-        let token = Token::new(&std::fs::read_to_string(data.path().join("owner-token"))?);
-        let owner = Owner::new(Hub::new(&format!("http://{address}"))?, token);
-        Ok(Self { address: address.parse()?, owner, hub, postgres, _data: data })
     }
 }

@@ -5,20 +5,17 @@ use std::time::{Duration, Instant};
 
 use agenthub_protocol::tenancy::Plan;
 use anyhow::{Result, ensure};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::daemon;
+use super::each;
 use super::history::Verdict;
 use super::options::Mode;
 use super::report::{ByRole, Latency, ModeReport, mib};
-use super::rig::{Rig, WARM_UP, drain};
+use super::rig::{Rig, drain};
 use super::traffic::{Pace, Traffic};
 use crate::cluster::Cluster;
 use crate::cluster::Role;
-
-/// How many instances are set up at once where only the result is measured.
-const SET_UP_AT_ONCE: usize = 32;
 
 #[derive(Serialize)]
 pub struct Provisioning {
@@ -29,7 +26,7 @@ pub struct Provisioning {
 /// Creates instances one after another.
 pub async fn provisioning(rig: &Rig<'_>) -> Result<Provisioning> {
     let cluster = rig.server.cluster()?;
-    let measured_from = Instant::now() + WARM_UP;
+    let measured_from = Instant::now() + rig.options.warm_up();
     let mut latencies = Vec::new();
     for number in 0.. {
         let start = Instant::now();
@@ -48,7 +45,7 @@ impl fmt::Display for Provisioning {
     }
 }
 
-const QUIET_RATE: u32 = 100;
+pub const QUIET_RATE: u32 = 100;
 const FLOOD_OVER_LIMIT: u32 = 10;
 
 #[derive(Serialize)]
@@ -73,7 +70,8 @@ pub async fn neighbour(rig: &Rig<'_>, check: &mut Verdict) -> Result<Neighbour> 
     let measure_quiet = || rig.measure(Mode::Neighbour, &quiet, Pace::PerSecond(QUIET_RATE));
     let alone = measure_quiet().await?;
     // It starts with the quiet instance's warm-up, which absorbs its burst, and ends after it.
-    let flood = loud.run(Pace::PerSecond(limit * FLOOD_OVER_LIMIT), rig.options.duration() + 2 * WARM_UP);
+    let flood = loud
+        .run(Pace::PerSecond(limit * FLOOD_OVER_LIMIT), rig.options.duration() + 2 * rig.options.warm_up());
     let (flooded, ()) = tokio::try_join!(measure_quiet(), flood)?;
     drain(&loud.owners).await?;
 
@@ -81,7 +79,7 @@ pub async fn neighbour(rig: &Rig<'_>, check: &mut Verdict) -> Result<Neighbour> 
     check.add(loud.verdict());
     let flood = loud.scene.history();
     Ok(Neighbour {
-        p99_ratio: flooded.event_to_run_ms.p99 / alone.event_to_run_ms.p99,
+        p99_ratio: flooded.timing.event_to_run_ms.p99 / alone.timing.event_to_run_ms.p99,
         alone,
         flooded,
         flood_sent: flood.cycles().len(),
@@ -96,7 +94,7 @@ impl fmt::Display for Neighbour {
             f,
             "A quiet instance's event to run, ms p50/90/99: {} alone, {} in a neighbour's flood \
              ({flood_accepted} of {flood_sent} events accepted). The p99 is {p99_ratio:.2} times as long.",
-            alone.event_to_run_ms, flooded.event_to_run_ms,
+            alone.timing.event_to_run_ms, flooded.timing.event_to_run_ms,
         )
     }
 }
@@ -126,7 +124,7 @@ pub async fn idle_instances(rig: &Rig<'_>, check: &mut Verdict) -> Result<IdleIn
     create_idle_instances(cluster, instances).await?;
     let with = Population::measure(rig, &traffic).await?;
     check.add(traffic.verdict());
-    let throughput_ratio = with.closed.per_second / without.closed.per_second;
+    let throughput_ratio = with.closed.timing.per_second / without.closed.timing.per_second;
     Ok(IdleInstances { instances, without, with, throughput_ratio })
 }
 
@@ -134,14 +132,14 @@ pub async fn create_idle_instances(cluster: &Cluster, instances: u32) -> Result<
     eprintln!("Creating {instances} instances.");
     let creating = Instant::now();
     let create = async |number| cluster.provision(&format!("idle-{number}"), None).await.map(drop);
-    stream::iter(0..instances).map(Ok).try_for_each_concurrent(SET_UP_AT_ONCE, create).await?;
+    each(0..instances, create).await?;
     eprintln!("That took {:.0} s.", creating.elapsed().as_secs_f64());
     Ok(())
 }
 
 impl Population {
     async fn measure(rig: &Rig<'_>, traffic: &Traffic) -> Result<Self> {
-        tokio::time::sleep(WARM_UP).await;
+        tokio::time::sleep(rig.options.warm_up()).await;
         let (before, rest) = (rig.usage()?, rig.options.duration() / 2);
         tokio::time::sleep(rest).await;
         let after = rig.usage()?;
@@ -173,7 +171,7 @@ impl fmt::Display for Population {
         write!(
             f,
             "{:.0} cycles a second, {:.3} ms of server CPU each. At rest, {:.0} MiB and this percentage of a core: {}.",
-            self.closed.per_second,
+            self.closed.timing.per_second,
             self.closed.server_cpu_ms_per_cycle,
             self.idle_memory_mib,
             self.idle_cpu_percent,
@@ -181,7 +179,7 @@ impl fmt::Display for Population {
     }
 }
 
-const SOCKETS_PER_INSTANCE: u32 = 10;
+pub const SOCKETS_PER_INSTANCE: u32 = 10;
 /// Lets allocators hand back what the handshakes used.
 const SETTLE: Duration = Duration::from_secs(2);
 
@@ -213,16 +211,16 @@ pub async fn sockets(rig: &Rig<'_>) -> Result<Sockets> {
 }
 
 async fn connect_daemons(rig: &Rig<'_>, prefix: &str, instances: u32) -> Result<()> {
+    let gateways = rig.server.endpoints(Role::Gateway);
     let connect = async |number| {
         let owner = rig.server.cluster()?.create_instance(&format!("{prefix}-{number}"), None).await?;
-        for index in 0..SOCKETS_PER_INSTANCE {
-            let (entrance, agent) =
-                (rig.server.entrance(&owner, Role::Gateway)?, format!("agent-{index}").parse()?);
+        for (index, gateway) in (0..SOCKETS_PER_INSTANCE).zip(gateways.iter().cycle()) {
+            let (entrance, agent) = (gateway.reach(owner.hub())?, format!("agent-{index}").parse()?);
             rig.parties.spawn(daemon::stay_idle(daemon::connect(&owner, &entrance, &agent, 1).await?));
         }
         anyhow::Ok(())
     };
-    stream::iter(0..instances).map(Ok).try_for_each_concurrent(SET_UP_AT_ONCE, connect).await?;
+    each(0..instances, connect).await?;
     tokio::time::sleep(SETTLE).await;
     Ok(())
 }

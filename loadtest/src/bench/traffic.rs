@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use agenthub_sdk::Owner;
 use anyhow::{Context, Result, ensure};
-use tokio::sync::mpsc;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::history::Verdict;
+use super::report::Timing;
 use super::scene::Scene;
 use super::sender::Sender;
 
@@ -53,6 +55,19 @@ impl Traffic {
         tokio::time::timeout(duration + PATIENCE, traffic).await.unwrap_or(Ok(()))
     }
 
+    /// Runs, and times the cycles of that run alone.
+    pub async fn time(&self, pace: Pace, duration: Duration) -> Result<Timing> {
+        let first = self.scene.history().cycles().len();
+        self.run(pace, duration).await?;
+        Ok(Timing::of(&self.scene.history().cycles()[first..]))
+    }
+
+    /// Sends events without waiting for their replies. Each receiver fires when its reply has arrived.
+    pub async fn queue(&self, events: u32, concurrency: u32) -> Result<Vec<oneshot::Receiver<()>>> {
+        let sent = stream::iter(0..events).map(|_| self.begin(Instant::now()));
+        sent.buffer_unordered(concurrency as usize).try_filter_map(async |it| Ok(it)).try_collect().await
+    }
+
     async fn one_at_a_time(&self, end: Instant) -> Result<()> {
         while Instant::now() < end {
             self.cycle(Instant::now()).await?;
@@ -94,16 +109,24 @@ impl Traffic {
         }
     }
 
-    async fn cycle(&self, due: Instant) -> Result<()> {
+    pub async fn cycle(&self, due: Instant) -> Result<()> {
+        if let Some(answered) = self.begin(due).await? {
+            answered.await?;
+        }
+        Ok(())
+    }
+
+    /// Returns nothing if the event was refused.
+    async fn begin(&self, due: Instant) -> Result<Option<oneshot::Receiver<()>>> {
         let (number, answered) = self.scene.history().begin(due);
         let sent = self.sender.send(&self.scene.workload, number).await;
         let Some(run) = sent.context("an event was not accepted")? else {
             ensure!(self.may_be_refused, "the hub answered an event with 429");
             self.scene.history().refused(number);
-            return Ok(());
+            return Ok(None);
         };
         self.scene.history().accepted(number, run);
-        Ok(answered.await?)
+        Ok(Some(answered))
     }
 }
 

@@ -9,7 +9,7 @@ use agenthub_protocol::ledger::WhyQuery;
 use agenthub_protocol::owner::LedgerQuery;
 use agenthub_protocol::replay::Replay;
 use agenthub_protocol::rule::Rules;
-use agenthub_sdk::{Owner, Platform};
+use agenthub_sdk::Owner;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use futures_util::TryStreamExt;
@@ -176,14 +176,14 @@ impl Source {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let secret = platform::register(owner, "ci", listener.local_addr()?).await?;
         let places = Arc::new(Semaphore::new(IN_FLIGHT as usize));
-        let (freed, platform) = (places.clone(), Platform::new(owner.hub().clone(), secret.clone()));
+        let freed = places.clone();
         let record = move |_| {
             freed.add_permits(1);
             Ok(())
         };
-        Receiver { parties: parties.clone(), platform, record }.listen(listener);
+        Receiver::new(parties, [secret.clone()], record).listen(listener);
         let sender =
-            Sender::new(server.addresses(Role::Ingress), vec![Target::new(owner.hub(), secret)?], IN_FLIGHT)?;
+            Sender::new(server.endpoints(Role::Ingress), vec![Target::new(owner.hub(), secret)?], IN_FLIGHT)?;
         let text = "The refund test timed out. ".chars().cycle().take(options.text_bytes as usize).collect();
         Ok(Self { sender, sent: AtomicU64::new(0), places, text })
     }

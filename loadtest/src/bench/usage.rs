@@ -22,6 +22,10 @@ impl Usage {
         self.private_kib.values().chain(self.shared_kib.values()).sum()
     }
 
+    pub fn private_kib(&self) -> &BTreeMap<Role, u64> {
+        &self.private_kib
+    }
+
     pub fn cpu_since(&self, earlier: &Self) -> BTreeMap<Role, Duration> {
         let before = |role| earlier.cpu.get(role).copied().unwrap_or_default();
         self.cpu.iter().map(|(role, cpu)| (*role, cpu.saturating_sub(before(role)))).collect()

@@ -1,6 +1,7 @@
 //! What is said: each cycle's event, and the reply that names the cycles it answers.
 
 use agenthub_protocol::event::{Author, Comment, Event};
+use agenthub_protocol::limits;
 use agenthub_protocol::name::{Key, Name};
 use anyhow::{Context, Result};
 
@@ -14,6 +15,8 @@ pub struct Workload {
     pub agents: Vec<Name>,
     /// How many each instance has.
     pub platforms: usize,
+    /// Whether all platforms have one callback server between them.
+    pub shares_a_server: bool,
     threads: usize,
     prose: String,
     author: Author,
@@ -32,15 +35,24 @@ impl Workload {
         };
         Ok(Self {
             instances,
-            agents: (0..share(options.daemons))
-                .map(|n| format!("agent-{n}").parse())
-                .collect::<Result<_, _>>()?,
+            agents: agents(share(options.daemons))?,
+            shares_a_server: false,
             platforms: share(options.platforms),
             threads: options.threads.map_or(usize::MAX, |threads| threads as usize),
             context: (0..options.context).map(earlier).collect::<Result<_>>()?,
             author,
             prose,
         })
+    }
+
+    /// For thousands of instances, which have too few file descriptors for more than one platform each.
+    pub fn sparse(options: &Options, instances: usize, daemons_each: usize) -> Result<Self> {
+        let agents = agents(daemons_each)?;
+        Ok(Self { agents, platforms: 1, shares_a_server: true, ..Self::new(options, instances)? })
+    }
+
+    pub fn one_thread(options: &Options) -> Result<Self> {
+        Ok(Self { threads: 1, ..Self::new(options, 1)? })
     }
 
     /// The index of the platform that a cycle belongs to, among those of all instances.
@@ -74,15 +86,24 @@ impl Workload {
         message.id.as_ref().map_or("", Key::as_str).parse().context("a message's id is not one of ours")
     }
 
-    /// One reply to all the cycles that were merged into a run.
+    /// One reply to all the cycles that were merged into a run. It may not be as long as a comment.
     pub fn reply(&self, cycles: &[Number]) -> String {
         let numbers: Vec<_> = cycles.iter().map(Number::to_string).collect();
-        format!("{}: {}", numbers.join(" "), self.prose)
+        let numbers = numbers.join(" ");
+        format!("{numbers}: {}", self.prose_after(&numbers))
+    }
+
+    fn prose_after(&self, numbers: &str) -> &str {
+        &self.prose[..self.prose.len().min(limits::REPLY_TEXT - numbers.len() - ": ".len())]
     }
 
     pub fn cycles_of_reply(&self, reply: &str) -> Result<Vec<Number>> {
-        let whole = reply.split_once(": ").filter(|(_, prose)| *prose == self.prose);
+        let whole = reply.split_once(": ").filter(|(numbers, prose)| *prose == self.prose_after(numbers));
         let (numbers, _) = whole.context("a reply's text changed on its way")?;
         Ok(numbers.split(' ').map(str::parse).collect::<Result<_, _>>()?)
     }
+}
+
+fn agents(count: usize) -> Result<Vec<Name>> {
+    Ok((0..count).map(|n| format!("agent-{n}").parse()).collect::<Result<_, _>>()?)
 }

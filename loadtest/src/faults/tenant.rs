@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 use super::daemon::Daemon;
 use super::history::{History, Post, Step};
 use super::stage::{Path, Stage};
-use crate::cluster::reached_at;
+use crate::endpoint::Endpoint;
 use crate::platform::{self, Receiver};
 
 const AGENT: &str = "claude";
@@ -61,7 +61,7 @@ impl Tenant {
             let daemon = Daemon {
                 name: daemon.to_owned(),
                 agent: agent.clone(),
-                hub: reached_at(owner.hub(), audience.daemons_address)?,
+                hub: Endpoint::plain(audience.daemons_address).reach(owner.hub())?,
                 token: created.token.context("the new daemon has no token")?,
                 history: history.clone(),
                 rng: StdRng::from_rng(rng),
@@ -72,10 +72,11 @@ impl Tenant {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let relay = stage.relay(Path::Callbacks, listener.local_addr()?).await?;
         let secret = platform::register(&owner, "tracker", relay).await?;
-        let platform = Platform::new(reached_at(owner.hub(), audience.events_address)?, secret);
+        let entrance = Endpoint::plain(audience.events_address).reach(owner.hub())?;
+        let platform = Platform::new(entrance, secret.clone());
         let callbacks = history.clone();
         let record = move |callback| step_of(callback).map(|step| callbacks.record(step));
-        Receiver { parties: stage.parties.clone(), platform: platform.clone(), record }.listen(listener);
+        Receiver::new(&stage.parties, [secret], record).listen(listener);
 
         for number in 0..THREADS_AT_ONCE {
             let commenter = Commenter {

@@ -88,7 +88,7 @@ async fn ingest(options: &Options, server: &Server, parties: &Parties) -> Result
         let secret = owner.put_platform(&name.parse()?, &serde_json::from_value(spec)?).await?.secret;
         targets.push(Target::new(owner.hub(), secret.context("no secret")?)?);
     }
-    let sender = Sender::new(server.addresses(Role::Ingress), targets, IN_FLIGHT)?;
+    let sender = Sender::new(server.endpoints(Role::Ingress), targets, IN_FLIGHT)?;
     for kind in KINDS {
         connect(owner, &kind.to_string(), kind, &site).await?;
     }

@@ -70,7 +70,7 @@ async fn measure(options: &Options, server: &Server, parties: &Parties) -> Resul
     };
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let secret = call_back_at(listener.local_addr()?).await?.secret.context("the platform has no secret")?;
-    let platform = Platform::new(owner.hub().clone(), secret);
+    let platform = Platform::new(owner.hub().clone(), secret.clone());
     let (received, (reply, replies)) = (Arc::new(AtomicU64::new(0)), watch::channel(None));
     let counted = Arc::clone(&received);
     let record = move |callback: Callback| {
@@ -83,7 +83,7 @@ async fn measure(options: &Options, server: &Server, parties: &Parties) -> Resul
         }
         Ok(())
     };
-    Receiver { parties: parties.clone(), platform: platform.clone(), record }.listen(listener);
+    Receiver::new(parties, [secret], record).listen(listener);
 
     let flood = Flood::prepare(options, &owner, &platform, parties).await?;
     let mut probe = Probe::connect(&owner, platform, replies).await?;
