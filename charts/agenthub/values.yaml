@@ -105,6 +105,7 @@ routing:
     # The paths and annotations are ingress-nginx's. For another controller, enable the router too.
     className: nginx
     annotations: {}
+    # If empty, an https `publicUrl` is served with the controller's default certificate.
     tlsSecret: ""
   httpRoute:
     enabled: false

@@ -23,8 +23,13 @@ spec:
   {{- with $ingress.className }}
   ingressClassName: {{ quote . }}
   {{- end }}
-  {{- with $ingress.tlsSecret }}
-  tls: [{hosts: {{ toJson $hosts }}, secretName: {{ quote . }}}]
+  {{- /* Without this section, the controller would serve tokens and the console over plain HTTP too. */}}
+  {{- if or $ingress.tlsSecret (hasPrefix "https:" .Values.publicUrl) }}
+  tls:
+    - hosts: {{ toJson $hosts }}
+      {{- with $ingress.tlsSecret }}
+      secretName: {{ quote . }}
+      {{- end }}
   {{- end }}
   rules:
     {{- range $hosts }}

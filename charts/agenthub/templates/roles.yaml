@@ -24,6 +24,8 @@ metadata:
   annotations: {{ toJson . }}
   {{- end }}
 spec:
+  # Longer than a migration may take.
+  progressDeadlineSeconds: 900
   {{- if $cluster }}
   {{- if not $scales }}
   replicas: {{ int $settings.replicas }}

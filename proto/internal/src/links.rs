@@ -41,7 +41,6 @@ pub enum News<Down> {
 
 pub struct Link<Up> {
     pub id: u64,
-    /// For calls that need no stream.
     pub channel: Channel,
     pub sender: mpsc::Sender<Up>,
     address: Option<SocketAddr>,
@@ -112,6 +111,11 @@ impl<Up: Send + 'static> Links<Up> {
         let mut live = self.live.clone();
         let linked = timeout(PATIENCE, live.wait_for(|live| !live.is_empty())).await;
         linked.ok().and_then(|live| best(&live.ok()?)).ok_or_else(Problem::unavailable)
+    }
+
+    /// That hub's channel, for a call that needs no stream.
+    pub async fn channel(&self, instance_name: &str) -> Result<Channel, Problem> {
+        Ok(self.pick(instance_name).await?.channel.clone())
     }
 
     pub fn all(&self) -> Vec<Arc<Link<Up>>> {

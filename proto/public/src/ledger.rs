@@ -84,13 +84,6 @@ pub struct Decision {
     pub text_hash: Option<String>,
 }
 
-impl Decision {
-    /// The event that began the chain that this belongs to, as far as the entry itself says.
-    pub fn first_cause(&self) -> Option<&EventId> {
-        self.correlation.as_ref().or(self.event.as_ref())
-    }
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]

@@ -2,8 +2,9 @@
 //! asks for, another waits for no more than one piece of it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 #[derive(Clone)]
@@ -38,7 +39,7 @@ impl Turns {
     }
 
     fn line_of(&self, instance: i64) -> Arc<Semaphore> {
-        let mut lines = self.of_instance.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lines = self.of_instance.lock();
         lines.get(&instance).and_then(Weak::upgrade).unwrap_or_else(|| {
             lines.retain(|_, line| line.strong_count() > 0);
             let line = Arc::new(Semaphore::new(1));
@@ -60,9 +61,9 @@ mod tests {
         let work = async |instance| {
             let _turn = turns.take(instance).await;
             tokio::task::yield_now().await;
-            order.lock().unwrap().push(instance);
+            order.lock().push(instance);
         };
         join_all([1, 1, 1, 2].map(work)).await;
-        assert_eq!(*order.lock().unwrap(), [1, 2, 1, 1]);
+        assert_eq!(*order.lock(), [1, 2, 1, 1]);
     }
 }

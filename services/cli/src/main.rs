@@ -1,7 +1,6 @@
 //! The `agenthub` binary: arguments, config, and the wiring of the roles.
 
 mod agent;
-mod commands;
 mod config;
 mod conformance;
 mod environment;
@@ -23,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::runtime;
+use tokio::runtime::Builder;
 
 use crate::machine::ConfigFile;
 use crate::output::{Format, Reported};
@@ -49,9 +48,15 @@ enum Command {
     /// Start a hub, a daemon and a comment page for this git repository
     Up(up::Args),
     /// Run a hub
-    Serve(commands::serve::Args),
+    Serve(serve::command::Args),
+    #[command(flatten)]
+    Other(OtherCommand),
+}
+
+#[derive(Subcommand)]
+enum OtherCommand {
     /// Put a hub's database under a new master key
-    RotateMasterKey(commands::master_key::Args),
+    RotateMasterKey(serve::rotate::Args),
     /// Run the daemon that drives this machine's agents, or manage a hub's daemons
     Daemon {
         #[command(flatten)]
@@ -95,6 +100,10 @@ enum DaemonVerb {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|verb| verb == "serve") {
+        // Before even the arguments have taken any. A cluster's roles allow them again.
+        serve::footprint::allow_huge_pages(false);
+    }
     if let Some(code) = agenthub_daemon::run_helper() {
         return code;
     }
@@ -111,23 +120,32 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<()> {
+    let format = if cli.json { Format::Json } else { Format::Text };
     // Only a hub has work for several cores. The rest start faster and stay smaller on one thread.
-    let mut builder = match cli.command {
-        Command::Serve(_) | Command::Up(_) => runtime::Builder::new_multi_thread(),
-        _ => runtime::Builder::new_current_thread(),
-    };
+    match cli.command {
+        Command::Serve(args) => {
+            let (config, mut builder) = (args.into_config()?, Builder::new_multi_thread());
+            if let Some(threads) = serve::command::worker_threads(&config) {
+                builder.worker_threads(threads);
+            }
+            block_on(builder, serve::command::run(config, format))
+        }
+        Command::Up(args) => block_on(Builder::new_multi_thread(), up::run(args, format)),
+        Command::Other(command) => block_on(Builder::new_current_thread(), dispatch(command, format)),
+    }
+}
+
+fn block_on(mut builder: Builder, work: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = builder.enable_all().build()?;
-    let result = runtime.block_on(dispatch(cli.command, if cli.json { Format::Json } else { Format::Text }));
+    let result = runtime.block_on(work);
     runtime.shutdown_timeout(EXIT_GRACE);
     result
 }
 
-async fn dispatch(command: Command, format: Format) -> Result<()> {
+async fn dispatch(command: OtherCommand, format: Format) -> Result<()> {
     match command {
-        Command::Up(args) => up::run(args, format).await,
-        Command::Serve(args) => commands::serve::run(args, format).await,
-        Command::RotateMasterKey(args) => commands::master_key::run(args, format).await,
-        Command::Daemon { file, args, target, verb } => match verb {
+        OtherCommand::RotateMasterKey(args) => serve::rotate::run(args, format).await,
+        OtherCommand::Daemon { file, args, target, verb } => match verb {
             Some(DaemonVerb::OnTheHub(_)) if file.is_given() => {
                 bail!("this verb manages a hub, and `--config` is for the daemon on this machine")
             }
@@ -136,20 +154,20 @@ async fn dispatch(command: Command, format: Format) -> Result<()> {
             Some(DaemonVerb::Here(verb)) => machine::run(verb, &file, format).await,
             None => machine::run::run(args, &file).await,
         },
-        Command::Connect(args) => machine::connect::run(args, format).await,
-        Command::Doctor(file) => machine::doctor::run(&file, format).await,
-        Command::Owner(command) => owner::run(command, format).await,
-        Command::Migrate(args) => transfer::migrate::run(args, format).await,
-        Command::Trigger(args) => trigger::run(*args, format).await,
-        Command::Provider(command) => provider::run(command, format).await,
-        Command::Agent(command) => agent::run(command, format).await,
-        Command::Conformance(args) => conformance::run(*args, format).await,
-        Command::Completions { shell } => {
+        OtherCommand::Connect(args) => machine::connect::run(args, format).await,
+        OtherCommand::Doctor(file) => machine::doctor::run(&file, format).await,
+        OtherCommand::Owner(command) => owner::run(command, format).await,
+        OtherCommand::Migrate(args) => transfer::migrate::run(args, format).await,
+        OtherCommand::Trigger(args) => trigger::run(*args, format).await,
+        OtherCommand::Provider(command) => provider::run(command, format).await,
+        OtherCommand::Agent(command) => agent::run(command, format).await,
+        OtherCommand::Conformance(args) => conformance::run(*args, format).await,
+        OtherCommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_BIN_NAME"), &mut script);
             output::print(String::from_utf8(script)?)
         }
-        Command::EchoAgent => up::echo::run().await,
+        OtherCommand::EchoAgent => up::echo::run().await,
     }
 }
 

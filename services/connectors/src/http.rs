@@ -140,6 +140,8 @@ pub(crate) fn part(file: &File) -> Result<Part> {
         .map_err(|_| Error::refused("invalid media type"))
 }
 
-pub(crate) fn is_too_much(kept: &[Value]) -> bool {
-    kept.iter().map(|it| it.to_string().len()).sum::<usize>() > MOST_BYTES
+/// Counts what a catch-up has `kept` since the last call towards `bytes`, and says whether that is enough.
+pub(crate) fn is_too_much(bytes: &mut usize, kept: &[Value]) -> bool {
+    *bytes += kept.iter().map(|it| it.to_string().len()).sum::<usize>();
+    *bytes > MOST_BYTES
 }

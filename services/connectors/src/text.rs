@@ -66,7 +66,7 @@ pub(crate) fn split(markdown: &str, most_bytes: usize) -> Vec<String> {
     while start < markdown.len() {
         let end = start + cut(&markdown[start..], most_bytes - 2 * LONGEST_FENCE - 2);
         let mut part = format!("{opening}{}", &markdown[start..end]);
-        let cut_fence = fences.iter().find(|fence| fence.start < end && end < fence.end);
+        let cut_fence = fences.get(fences.partition_point(|it| it.end <= end)).filter(|it| it.start < end);
         let line = cut_fence.and_then(|fence| markdown[fence.start..end].split_inclusive('\n').next());
         opening = line.filter(|line| line.ends_with('\n') && line.len() <= LONGEST_FENCE).unwrap_or_default();
         if !opening.is_empty() {

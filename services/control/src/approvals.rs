@@ -5,10 +5,11 @@ use agenthub_protocol::owner::{NameQuery, Page};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::rule::Approval;
 use agenthub_rpc::Operation;
+use agenthub_store::unavailable;
 use agenthub_web::{Path, Query};
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, show, unavailable};
+use crate::owner::{Owner, show};
 use crate::paging::Paging;
 use crate::{Reply, Routes};
 

@@ -3,10 +3,11 @@
 use agenthub_domain::view;
 use agenthub_protocol::owner::{Daemon, DaemonSpec, NameQuery, Page, Rotation};
 use agenthub_rpc::Operation;
+use agenthub_store::unavailable;
 use agenthub_web::{Path, Query, RawBody};
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, named, show, unavailable};
+use crate::owner::{Owner, named, show};
 use crate::paging::by_name;
 use crate::{Reply, Routes};
 

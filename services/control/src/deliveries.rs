@@ -8,11 +8,12 @@ use agenthub_protocol::owner::{Delivery, DeliveryQuery, Page};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::pull::{Pull, PullReport, Pulled};
 use agenthub_rpc::Operation;
+use agenthub_store::unavailable;
 use agenthub_web::{Path, Query, RawBody};
 use tokio::time::{Instant, sleep};
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, named, show, unavailable};
+use crate::owner::{Owner, named, show};
 use crate::paging::Paging;
 use crate::{Reply, Routes};
 

@@ -1,14 +1,15 @@
 //! What an instance has one of: settings, rules and an owner token.
 
+use agenthub_protocol::json;
 use agenthub_protocol::owner::{OwnerToken, Rotation, Settings, SettingsPatch};
 use agenthub_protocol::rule::Rules;
 use agenthub_rpc::Operation;
 use agenthub_web::RawBody;
+use axum::extract::State;
 use utoipa_axum::routes;
 
 use crate::owner::{Owner, show};
-
-use crate::{Reply, Routes};
+use crate::{Control, Reply, Routes, respond};
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
@@ -40,8 +41,12 @@ async fn patch_settings(owner: Owner, body: RawBody) -> Reply {
     post, path = "/v1/owner/rotate", tag = "owner", security(("owner" = [])),
     request_body = Rotation, responses((status = 200, description = "OK", body = OwnerToken)),
 )]
-async fn rotate_owner_token(owner: Owner, body: RawBody) -> Reply {
-    owner.change(Operation::RotateOwner, String::new(), Some(body)).await
+async fn rotate_owner_token(State(control): State<Control>, owner: Owner, body: RawBody) -> Reply {
+    let answer = owner.commit(Operation::RotateOwner, String::new(), Some(body)).await?;
+    if let Some(keep) = &control.token_keeper {
+        keep(&json::parse::<OwnerToken>(&answer.json)?.token);
+    }
+    Ok(respond(answer))
 }
 
 /// Show the rules for triggers

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use agenthub_domain::ledger::Head;
 use agenthub_domain::{explain, view};
+use agenthub_store::unavailable;
 
 use agenthub_protocol::ledger::{
     Decision, LedgerEntry, Step, Stories, Story, Verification, VerifyQuery, WhyQuery,
@@ -19,7 +20,7 @@ use axum::http::Version;
 use futures_util::stream;
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, show, unavailable};
+use crate::owner::{Owner, show};
 use crate::paging::{Paging, export, seq_in};
 use crate::{Reply, Routes, now};
 

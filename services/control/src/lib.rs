@@ -1,4 +1,5 @@
-//! The control role: the owner API. It reads from the store, and makes every change through the hub.
+//! The control role: the owner API. It reads from the store, and changes an instance's contents through the hub,
+//! apart from an import's pages.
 
 mod agents;
 mod approvals;
@@ -19,13 +20,12 @@ mod transfer;
 mod urls;
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use agenthub_bus::{RateLimiter, Turns};
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::Instance;
-use agenthub_domain::time::Millis;
 use agenthub_outbound::Outbound;
+use agenthub_protocol::credential::Token;
 use agenthub_protocol::event::Accepted;
 use agenthub_protocol::json;
 use agenthub_protocol::problem::{Code, Problem};
@@ -34,6 +34,7 @@ use agenthub_protocol::transfer::Spooled;
 use agenthub_rpc::control_client::ControlClient;
 use agenthub_rpc::{Answer, ChangeRequest, Hubs, Links, Nothing, Operation};
 use agenthub_store::{Directory, Store};
+pub use agenthub_store::{now, unavailable};
 use agenthub_web::Refusal;
 use axum::Router;
 use axum::http::StatusCode;
@@ -42,7 +43,7 @@ use tokio_util::sync::CancellationToken;
 
 use utoipa_axum::router::OpenApiRouter;
 
-pub use crate::owner::{Vouched, unavailable};
+pub use crate::owner::Vouched;
 pub use crate::paging::Paging;
 pub use crate::urls::{InstanceUrls, Urls};
 
@@ -62,8 +63,12 @@ pub struct Control {
     lookups: Turns,
     outbound: Outbound,
     urls: Urls,
+    token_keeper: Option<TokenKeeper>,
     stop: CancellationToken,
 }
+
+/// Is given each new owner token, however it was asked for.
+pub type TokenKeeper = Arc<dyn Fn(&Token) + Send + Sync>;
 
 type Routes = OpenApiRouter<Control>;
 type Reply = Result<Response, Refusal>;
@@ -80,8 +85,13 @@ impl Control {
             lookups: Turns::new(16),
             outbound,
             urls,
+            token_keeper: None,
             stop,
         }
+    }
+
+    pub fn with_token_keeper(self, token_keeper: Option<TokenKeeper>) -> Self {
+        Self { token_keeper, ..self }
     }
 
     /// Does the background work of transfers, until the process stops.
@@ -128,20 +138,10 @@ impl Control {
         Router::from(routes()).with_state(self.clone())
     }
 
-    /// Has the hub commit a change, and passes its answer on.
-    async fn commit(&self, instance: &InstanceName, request: ChangeRequest) -> Reply {
-        self.call(instance, request).await.map(respond)
-    }
-
     async fn call(&self, instance: &InstanceName, request: ChangeRequest) -> Result<Answer, Refusal> {
-        let mut hub = ControlClient::new(self.hubs.pick(instance.as_str()).await?.channel.clone());
+        let mut hub = ControlClient::new(self.hubs.channel(instance.as_str()).await?);
         Ok(hub.change(request).await?.into_inner())
     }
-}
-
-/// The clock, as the store and the rules take it.
-pub fn now() -> Millis {
-    SystemTime::now().into()
 }
 
 fn respond(answer: Answer) -> Response {

@@ -8,11 +8,12 @@ use agenthub_protocol::owner::ConsoleLink;
 use agenthub_protocol::problem::Problem;
 use agenthub_store::Store;
 use agenthub_store::console::{Link, Principal};
+use agenthub_store::unavailable;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use utoipa_axum::routes;
 
-use crate::owner::{AnyOwner, show, unavailable};
+use crate::owner::{AnyOwner, show};
 use crate::{Control, Reply, Routes, now};
 
 pub const PATH: &str = "/console/link/";

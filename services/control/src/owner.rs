@@ -147,12 +147,3 @@ pub(crate) fn show(value: &impl Serialize) -> Reply {
 pub(crate) fn named<'a, T>(entries: &'a BTreeMap<Name, T>, noun: &str, name: &str) -> Result<&'a T, Problem> {
     entries.get(fold(name).as_str()).ok_or_else(|| Problem::not_found(noun, name))
 }
-
-/// What the caller is told of a failure of the store.
-pub fn unavailable(error: agenthub_store::Error) -> Problem {
-    if let agenthub_store::Error::Refused(problem) = error {
-        return problem;
-    }
-    tracing::error!(%error, "cannot use the database");
-    Problem::unavailable()
-}

@@ -40,5 +40,5 @@ async fn pair(State(control): State<Control>, Addressed(name): Addressed, Bearer
         operation: Operation::Pair.into(),
         ..ChangeRequest::default()
     };
-    control.commit(&name, request).await
+    control.call(&name, request).await.map(crate::respond)
 }

@@ -8,13 +8,14 @@ use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::{NameQuery, Page, Platform, PlatformSpec, Rotation};
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_rpc::{Answer, Operation};
+use agenthub_store::unavailable;
 use agenthub_web::{Path, Query, RawBody};
 use axum::extract::State;
 use axum::http::HeaderMap;
 use url::Url;
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, named, show, unavailable};
+use crate::owner::{Owner, named, show};
 use crate::paging::by_name;
 use crate::{Control, Reply, Routes, respond};
 

@@ -12,11 +12,12 @@ use agenthub_protocol::replay::{Replay, Replayed, Reran, Rerun};
 use agenthub_protocol::{json, limits};
 use agenthub_rpc::Operation;
 use agenthub_store::Search;
+use agenthub_store::unavailable;
 use agenthub_web::{Path, RawBody};
 use utoipa_axum::routes;
 
 use crate::ledger::entries_of;
-use crate::owner::{Owner, show, unavailable};
+use crate::owner::{Owner, show};
 use crate::paging::{Paging, seq_in};
 use crate::{Reply, Routes, now};
 

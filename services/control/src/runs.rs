@@ -4,10 +4,11 @@ use agenthub_domain::{record, view};
 use agenthub_protocol::owner::{Page, Run, RunQuery, WatchToken};
 use agenthub_protocol::problem::Problem;
 use agenthub_rpc::Operation;
+use agenthub_store::unavailable;
 use agenthub_web::{Path, Query};
 use utoipa_axum::routes;
 
-use crate::owner::{Owner, show, unavailable};
+use crate::owner::{Owner, show};
 use crate::paging::Paging;
 use crate::{Reply, Routes, now};
 

@@ -93,7 +93,7 @@ impl Connections {
     }
 
     async fn hub(&self, instance_name: &str) -> Result<CourierClient<Channel>, Error> {
-        Ok(CourierClient::new(self.hubs.pick(instance_name).await.map_err(|_| Error::Hub)?.channel.clone()))
+        Ok(CourierClient::new(self.hubs.channel(instance_name).await.map_err(|_| Error::Hub)?))
     }
 
     async fn serve(self: Arc<Self>, Hold { instance_name, platform, .. }: Hold) {

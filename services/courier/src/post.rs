@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime};
 
-use agenthub_outbound::{Outbound, retry_after, unanswered};
+use agenthub_outbound::{Outbound, read_up_to, retry_after, unanswered};
 use agenthub_protocol::callback::is_rejection;
 use agenthub_protocol::json;
 use agenthub_protocol::problem::Problem;
@@ -12,6 +12,7 @@ use agenthub_protocol::signature::{Secret, signed_headers};
 use agenthub_rpc::send_report::Failure;
 use agenthub_rpc::{Connector, PROVIDER, Parcel};
 use agenthub_telemetry::{Span, metrics};
+use jiff::Timestamp;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Method};
@@ -91,14 +92,10 @@ impl Poster {
         })?;
 
         let (status, retry_after_secs) = (answer.status(), retry_after(answer.headers(), SystemTime::now()));
-        let (mut body, wanted) = (Vec::new(), parcel.answer_bytes as usize);
-        while body.len() <= ANSWER_BYTES.max(wanted)
-            && let Ok(Some(chunk)) = answer.chunk().await
-        {
-            body.extend_from_slice(&chunk);
-        }
+        let wanted = parcel.answer_bytes as usize;
+        let body = read_up_to(ANSWER_BYTES.max(wanted), &mut answer).await.ok().flatten();
         if status.is_success() {
-            return Ok(if body.len() <= wanted { body } else { Vec::new() });
+            return Ok(body.filter(|body| body.len() <= wanted).unwrap_or_default());
         }
 
         Err(Failure {
@@ -111,7 +108,7 @@ impl Poster {
 fn sign(parcel: &Parcel) -> Option<HeaderMap> {
     let secrets: Vec<Secret> =
         parcel.secrets.iter().map(|secret| secret.parse().ok()).collect::<Option<_>>()?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs().cast_signed();
+    let now = Timestamp::now().as_second();
     signed_headers(&secrets, &parcel.lease.as_ref()?.delivery, now, &parcel.json).ok()
 }
 

@@ -18,9 +18,6 @@ pub struct Agent {
 }
 
 pub fn check_all(configs: BTreeMap<Name, AgentConfig>) -> Result<BTreeMap<Name, Agent>, Error> {
-    if configs.is_empty() {
-        return Err(Error::NoAgents);
-    }
     let check_one = |(name, config)| match check(config) {
         Ok(agent) => Ok((name, agent)),
         Err(problem) => Err(Error::Agent { agent: name, problem }),

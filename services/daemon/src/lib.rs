@@ -71,6 +71,7 @@ pub use crate::instance::{Instance, InstanceConfig};
 use crate::journal::Journal;
 use crate::link::{Link, Timing};
 use crate::redact::Redactor;
+pub use crate::resting::shed_program_pages;
 use crate::runner::Runner;
 use crate::runs::Runs;
 use crate::sandbox::Sandbox;
@@ -131,7 +132,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     // Nothing connects until every instance is ready. Their locks are held until all have ended.
     let (mut served, is_alone) = (Vec::new(), instances.len() == 1);
     for (Instance { name, hub, token, state_dir, .. }, agents) in instances {
-        let state = State::open(Some(state_dir), &token).await?;
+        let state = State::open(state_dir, &token).await?;
         let bin = state.link_own_binary()?;
         let environment = Environment::inherit(inherited.clone(), &token, &bin)?;
         let sandbox = Sandbox::new(&agents, private.clone(), &state, &environment, &bin)?;
@@ -150,8 +151,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
             board: board.clone(),
             is_alone,
         };
-        let (redactor, slots, any_run_ended) =
-            (redactor.and_secrets([]), slots.clone(), any_run_ended.clone());
+        let (redactor, slots, any_run_ended) = (redactor.clone(), slots.clone(), any_run_ended.clone());
         let runner = Arc::new(Runner {
             hub,
             agents,
@@ -173,7 +173,7 @@ async fn run_with(config: Config, timing: Timing, shutdown: CancellationToken) -
     });
     let endings = tokio::select! {
         endings = join_all(endings) => endings,
-        never = resting::shed_program_pages(&any_run_ended, || slots.available_permits() == config.slots as usize) => match never {},
+        never = shed_program_pages(&any_run_ended, || slots.available_permits() == config.slots as usize) => match never {},
     };
     let errors: Option<Vec<_>> = endings.into_iter().collect();
     // Where they differ, the error that a restart may cure decides.

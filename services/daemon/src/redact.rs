@@ -43,7 +43,7 @@ const COMMON_WORDS: [&str; 8] =
 const SHORTEST_SECRET: usize = 8;
 pub const LARGEST_SETTINGS_FILE: u64 = 256 << 10;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Redactor {
     secrets: Vec<String>,
     own_patterns: Vec<Regex>,

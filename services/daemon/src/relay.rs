@@ -1,8 +1,8 @@
 //! A run's only way to its thread. The agent's `AGENTHUB_URL` leads here and not to the hub, so that
 //! everything it says is redacted, and so that a sandbox needs no network.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use agenthub_protocol::action::{
     Action, ActionType, ActivityKind, Custom, File, IDEMPOTENCY_HEADER, Suggestion,
@@ -22,6 +22,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
+use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 
 use crate::control::Control;
@@ -150,7 +151,7 @@ async fn authenticate(State(relay): State<Arc<Relay>>, request: Request, next: N
 /// Answered from here, so that an agent's tools start while the hub is away.
 async fn fetch(State(relay): State<Arc<Relay>>) -> Json<Assignment> {
     let mut assignment = Assignment::clone(&relay.assignment);
-    let answers = relay.answers.lock().unwrap_or_else(PoisonError::into_inner);
+    let answers = relay.answers.lock();
     assignment.messages.get_or_insert_default().extend(answers.iter().cloned());
     Json(assignment)
 }
@@ -182,7 +183,7 @@ async fn ask(
     let question =
         Question { kind, text: relay.redactor.text(&text), timeout_secs: timeout_secs.min(relay.wait_secs) };
     let status = relay.poll(&question, &agents_key(&key)).await?;
-    let mut answers = relay.answers.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut answers = relay.answers.lock();
     if !answers.ends_with(&status.messages) {
         answers.extend(status.messages.iter().cloned());
     }

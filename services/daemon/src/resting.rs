@@ -1,8 +1,8 @@
-//! Keeps a resting daemon small.
+//! Keeps a resting process small.
 //!
-//! Starting and working touch some 20 MB of the program file, which it shares with the hub, and Linux
+//! Starting and working touch some 20 MB of the program file, which daemon and hub share, and Linux
 //! keeps those pages mapped. Waiting needs a fraction of them. Once unmapped, the rest no longer count
-//! as the daemon's, and are among the first that the kernel reuses. The next run maps them again.
+//! as the process's, and are among the first that the kernel reuses. The next run maps them again.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use tokio::time::timeout;
 const FIRST_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-pub async fn shed_program_pages(run_ended: &Notify, is_resting: impl Fn() -> bool) -> Infallible {
+pub async fn shed_program_pages(run_ended: &Notify, mut is_resting: impl FnMut() -> bool) -> Infallible {
     let mut pause = FIRST_PAUSE;
     loop {
         if timeout(pause, run_ended.notified()).await.is_ok() {

@@ -5,13 +5,14 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use agenthub_protocol::frame::{Assignment, Attempt};
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::json;
 use agenthub_protocol::name::{Key, Name};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tracing::debug;
 
@@ -114,7 +115,7 @@ impl Board {
 
     /// Atomic but not synced: it is on the way to every run's start, and worthless after a crash.
     fn change(&self, change: impl FnOnce(&mut Status)) {
-        let mut status = self.status.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut status = self.status.lock();
         change(&mut status);
         let new = self.file.with_extension("new");
         if let Err(error) =

@@ -6,6 +6,7 @@
 mod addressed;
 pub mod budget;
 pub mod catalog;
+mod checks;
 pub mod command;
 pub mod credential;
 pub mod cron;

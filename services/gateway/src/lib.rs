@@ -93,7 +93,7 @@ async fn connect_daemon(
     Bearer(token): Bearer,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response, Refusal> {
-    let mut hub = GatewayClient::new(gateway.switchboard.hubs.pick(name.as_str()).await?.channel.clone());
+    let mut hub = GatewayClient::new(gateway.switchboard.hubs.channel(name.as_str()).await?);
     let request = AuthenticateRequest { instance_name: name.to_string(), token: token.expose().to_owned() };
     let daemon = hub.authenticate(request).await?.into_inner();
     let upgrade = upgrade.map_err(|why| Problem::new(Code::MalformedRequest, why.body_text()))?;

@@ -1,8 +1,8 @@
 //! Between this gateway's sockets and its links to the hubs.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use agenthub_protocol::limits;
 use agenthub_protocol::tenancy::InstanceName;
@@ -11,6 +11,8 @@ use agenthub_rpc::gateway_client::GatewayClient;
 use agenthub_rpc::to_socket::{Close, Order};
 use agenthub_rpc::{AuthenticateResponse, FromSocket, GATEWAY_ID, Hubs, Links, News, Socket, ToSocket};
 use axum::extract::ws::close_code;
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 use tonic::{Request, Status};
@@ -61,7 +63,7 @@ impl Switchboard {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub(crate) fn plug_in(&self, daemon: AuthenticateResponse) -> (Socket, Orders) {
@@ -163,5 +165,5 @@ impl Switchboard {
 }
 
 fn unix_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+    Timestamp::now().as_millisecond()
 }

@@ -13,7 +13,7 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::{self, Outcome, World};
 use agenthub_protocol::frame::close::TRY_AGAIN;
 use agenthub_protocol::problem::{Code, Problem};
-use agenthub_store::{Error, Locked, Store, Transaction};
+use agenthub_store::{Error, Locked, Transaction, Writer};
 use agenthub_telemetry::metrics;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -65,7 +65,7 @@ impl Commands {
 }
 
 pub(crate) struct Committer {
-    store: Store,
+    writer: Writer,
     peers: Arc<Peers>,
     queue: mpsc::Receiver<Job>,
     backlog: Backlog<Job>,
@@ -89,7 +89,7 @@ enum Failure {
 
 impl Committer {
     pub(crate) fn new(
-        store: Store,
+        writer: Writer,
         peers: Arc<Peers>,
         orders: Orders,
         watchers: Arc<Watchers>,
@@ -97,7 +97,7 @@ impl Committer {
         let (sender, queue) = mpsc::channel(QUEUE);
         let (backlog, sends, retries, retry_at) =
             (Backlog::new(), SendsUnderWay::default(), Vec::new(), Instant::now());
-        (Commands(sender), Self { store, peers, queue, backlog, orders, watchers, sends, retries, retry_at })
+        (Commands(sender), Self { writer, peers, queue, backlog, orders, watchers, sends, retries, retry_at })
     }
 
     pub(crate) fn start_with(&mut self, commands: impl Iterator<Item = (InstanceId, Command)>) {
@@ -188,12 +188,12 @@ impl Committer {
 
     async fn commit(&mut self, batch: &Batch) -> Result<Vec<(InstanceId, Option<Outcome>)>, Failure> {
         let instances: Vec<_> = batch.keys().copied().collect();
-        let mut transaction = self.store.begin(&instances).await.map_err(|error| match error {
+        let mut transaction = self.writer.begin(&instances).await.map_err(|error| match error {
             Error::Database(_) | Error::Timeout => Failure::Outside(error),
             _ => Failure::InBatch(error),
         })?;
         self.decide(&mut transaction, batch).await.map_err(Failure::InBatch)?;
-        transaction.commit().await.map_err(Failure::Outside)
+        self.writer.commit(transaction).await.map_err(Failure::Outside)
     }
 
     async fn decide(&mut self, transaction: &mut Transaction, batch: &Batch) -> Result<(), Error> {
@@ -254,6 +254,7 @@ impl Committer {
                     }
                 }
             }
+            self.orders.flush();
             for (reply, answer) in jobs.into_iter().map(|job| job.reply).zip(outcome.answers) {
                 reply.map(|reply| reply.send(answer));
             }

@@ -13,7 +13,7 @@ use agenthub_domain::record::{InstanceId, Socket};
 use agenthub_protocol::frame::{Assignment, HubFrame};
 use agenthub_protocol::{json, limits};
 use agenthub_rpc::to_socket::{Close, Offer, Order};
-use agenthub_rpc::{self as rpc, Attempt, QueuedOffer, ToSocket};
+use agenthub_rpc::{self as rpc, Attempt, QueuedOffer, QueuedOffers, ToSocket};
 use agenthub_store::Store;
 use agenthub_telemetry::{Span, metrics};
 use bytes::Bytes;
@@ -27,6 +27,8 @@ use tokio_util::sync::CancellationToken;
 use crate::peers::Peers;
 
 const PUBLISHING: usize = 1024;
+/// The queue costs by the message, and limits each instance by the message too.
+const OFFERS_A_MESSAGE: usize = 8;
 /// Gateways need a moment to find a new hub, which until then could not push what it takes.
 const TIME_TO_LINK: Duration = Duration::from_millis(500);
 const LINK_CHECK: Duration = Duration::from_millis(200);
@@ -34,14 +36,15 @@ const LINK_CHECK: Duration = Duration::from_millis(200);
 /// The committer's end. Nothing here waits.
 pub(crate) struct Orders {
     peers: Arc<Peers>,
-    to_publish: Option<mpsc::Sender<QueuedOffer>>,
+    to_publish: Option<mpsc::Sender<QueuedOffers>>,
+    gathered: Vec<QueuedOffer>,
 }
 
 pub(crate) struct Dispatcher {
     store: Store,
     peers: Arc<Peers>,
     routes: Routes,
-    queue: Option<(RunQueue, mpsc::Receiver<QueuedOffer>)>,
+    queue: Option<(RunQueue, mpsc::Receiver<QueuedOffers>)>,
 }
 
 impl Orders {
@@ -50,17 +53,24 @@ impl Orders {
         self.peers.push(&socket.gateway, addressed(instance, socket, Order::Forget(rpc::Nothing {})));
     }
 
-    pub(crate) fn push(&self, instance: InstanceId, socket: &Socket, push: Push) {
+    /// Call [`Self::flush`] after each instance's.
+    pub(crate) fn push(&mut self, instance: InstanceId, socket: &Socket, push: Push) {
         let is_first_offer = matches!(push, Push::Offer { confirm: false, .. });
         let (gateway, order) = (&socket.gateway, addressed(instance, socket, order(push)));
-        match self.to_publish.as_ref().filter(|_| is_first_offer).and_then(|queue| queue.try_reserve().ok()) {
-            Some(place) => place.send(QueuedOffer { gateway: gateway.to_string(), order: Some(order) }),
-            None => {
-                if is_first_offer {
-                    metrics::offer("direct");
-                }
-                self.peers.push(gateway, order);
-            }
+        if !is_first_offer {
+            return self.peers.push(gateway, order);
+        }
+        self.gathered.push(QueuedOffer { gateway: gateway.to_string(), order: Some(order) });
+        if self.to_publish.is_none() || self.gathered.len() == OFFERS_A_MESSAGE {
+            self.flush();
+        }
+    }
+
+    pub(crate) fn flush(&mut self) {
+        let offers = std::mem::take(&mut self.gathered);
+        match self.to_publish.as_ref().filter(|_| !offers.is_empty()).and_then(|it| it.try_reserve().ok()) {
+            Some(place) => place.send(QueuedOffers { offers }),
+            None => offers.into_iter().for_each(|offer| hand_over(&self.peers, "direct", offer)),
         }
     }
 }
@@ -73,7 +83,11 @@ impl Dispatcher {
         routes: Routes,
     ) -> (Orders, Self) {
         let (to_publish, offers) = mpsc::channel(PUBLISHING);
-        let orders = Orders { peers: peers.clone(), to_publish: queue.is_some().then_some(to_publish) };
+        let orders = Orders {
+            peers: peers.clone(),
+            to_publish: queue.is_some().then_some(to_publish),
+            gathered: Vec::new(),
+        };
         (orders, Self { store, peers, routes, queue: queue.map(|queue| (queue, offers)) })
     }
 
@@ -109,24 +123,26 @@ impl Dispatcher {
         }
     }
 
-    async fn publish(&self, queue: &RunQueue, mut offer: QueuedOffer) {
-        let span = continue_trace("queue.publish", &mut offer);
-        let instance = socket_of(&offer).instance;
-        let sealed = self.store.seal_in_transit(InstanceId(instance), &offer.encode_to_vec()).await;
+    async fn publish(&self, queue: &RunQueue, mut message: QueuedOffers) {
+        let spans: Vec<_> =
+            message.offers.iter_mut().map(|offer| continue_trace("queue.publish", offer)).collect();
+        let instance = socket_of(&message.offers[0]).instance;
+        let sealed = self.store.seal_in_transit(InstanceId(instance), &message.encode_to_vec()).await;
         if let Ok(sealed) = sealed
             && queue.publish(instance, sealed.into()).await.is_ok()
         {
             return;
         }
-        span.fail("unavailable");
-        self.push("direct", offer);
+        spans.iter().for_each(|span| span.fail("unavailable"));
+        message.offers.into_iter().for_each(|offer| hand_over(&self.peers, "direct", offer));
     }
 
     async fn dispatch(&self, batch: Vec<(i64, Bytes)>) {
         let mut offers = Vec::new();
         for (instance, sealed) in batch {
             let opened = self.store.open_from_transit(InstanceId(instance), &sealed).await;
-            offers.extend(opened.ok().and_then(|bytes| QueuedOffer::decode(Bytes::from(bytes)).ok()));
+            let message = opened.ok().and_then(|bytes| QueuedOffers::decode(Bytes::from(bytes)).ok());
+            offers.extend(message.into_iter().flat_map(|it| it.offers));
         }
         let spans: Vec<_> = offers.iter_mut().map(|offer| continue_trace("queue.dispatch", offer)).collect();
         let daemons: Vec<_> =
@@ -139,16 +155,16 @@ impl Dispatcher {
             }) {
                 metrics::offer("stale");
             } else {
-                self.push("queue", offer);
+                hand_over(&self.peers, "queue", offer);
             }
         }
         drop(spans);
     }
+}
 
-    fn push(&self, via: &'static str, offer: QueuedOffer) {
-        metrics::offer(via);
-        self.peers.push(&offer.gateway, offer.order.unwrap_or_default());
-    }
+fn hand_over(peers: &Peers, via: &'static str, offer: QueuedOffer) {
+    metrics::offer(via);
+    peers.push(&offer.gateway, offer.order.unwrap_or_default());
 }
 
 fn addressed(instance: InstanceId, socket: &Socket, order: Order) -> ToSocket {

@@ -16,11 +16,10 @@ mod timers;
 mod watchers;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use agenthub_bus::{Routes, RunQueue};
-use agenthub_domain::time::Millis;
-use agenthub_store::{Directory, Store};
+use agenthub_store::{Directory, Store, now};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -69,10 +68,10 @@ impl Hub {
 
     fn new(store: Store, cluster: Cluster, is_replica: bool) -> Self {
         let peers = Arc::new(Peers::default());
-        let (offers, dispatcher) =
+        let (orders, dispatcher) =
             Dispatcher::new(store.clone(), peers.clone(), cluster.queue, cluster.routes);
         let watchers = Arc::new(Watchers::default());
-        let (commands, committer) = Committer::new(store.clone(), peers.clone(), offers, watchers.clone());
+        let (commands, committer) = Committer::new(store.writer(), peers.clone(), orders, watchers.clone());
         let (wants_work, stopped) = (watch::Sender::new(true), CancellationToken::new());
         let directory = Directory::new(store.clone());
         let service = Service::new(service::Parts {
@@ -133,8 +132,4 @@ impl Hub {
         }
         stopped.cancel();
     }
-}
-
-fn now() -> Millis {
-    SystemTime::now().into()
 }

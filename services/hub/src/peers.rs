@@ -3,7 +3,7 @@
 //! A message for a peer that is gone or far behind is dropped, like any other lost effect.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use agenthub_domain::effect::Shipment;
@@ -16,6 +16,7 @@ use agenthub_protocol::signature::Secret;
 use agenthub_protocol::{json, limits};
 use agenthub_rpc::{Connector, Lease, PROVIDER, Parcel, ToSocket};
 use agenthub_store::GatewayPulse;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 
 const OUTGOING: usize = 65_536;
@@ -51,7 +52,7 @@ struct Courier {
 
 impl Peers {
     fn linked(&self) -> MutexGuard<'_, Linked> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// The part of the rules' world that depends on who is linked.

@@ -3,12 +3,13 @@
 //! Nothing is kept for a run that nobody watches, and a watcher that falls behind skips ahead.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use agenthub_domain::effect::Live;
 use agenthub_domain::record::InstanceId;
 use agenthub_protocol::id::RunId;
 use agenthub_protocol::problem::{Code, Problem};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::broadcast;
 
 const PER_RUN: usize = 32;
@@ -28,7 +29,7 @@ pub(crate) struct Watcher {
 
 impl Watchers {
     fn channels(&self) -> MutexGuard<'_, Channels> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub(crate) fn watch(self: &Arc<Self>, instance: InstanceId, run: RunId) -> Result<Watcher, Problem> {

@@ -23,7 +23,7 @@ pub(crate) async fn fetch_run(
     Bearer(token): Bearer,
 ) -> Result<Response, Refusal> {
     let fetch = FetchRun { instance_name: name.to_string(), token: token.expose().to_owned() };
-    let answer = ingress.hub.call(name.as_str(), Request::FetchRun(fetch)).await?;
+    let answer = ingress.calls.call(name.as_str(), Request::FetchRun(fetch)).await?;
     Ok(agenthub_web::json(StatusCode::OK, answer.json))
 }
 
@@ -45,7 +45,7 @@ pub(crate) async fn act(
     let idempotency_key = key.map_err(|why| Problem::invalid(IDEMPOTENCY_HEADER, why))?;
     let act =
         Act { instance_name: name.to_string(), token: token.expose().to_owned(), idempotency_key, json };
-    let answer = ingress.hub.call(name.as_str(), Request::Act(act)).await?;
+    let answer = ingress.calls.call(name.as_str(), Request::Act(act)).await?;
     Ok(agenthub_web::json(StatusCode::ACCEPTED, answer.json))
 }
 
@@ -63,6 +63,6 @@ pub(crate) async fn ask(
     RawBody(json): RawBody,
 ) -> Result<Response, Refusal> {
     let ask = Ask { instance_name: name.to_string(), token: token.expose().to_owned(), key, json };
-    let answer = ingress.hub.call(name.as_str(), Request::Ask(ask)).await?;
+    let answer = ingress.calls.call(name.as_str(), Request::Ask(ask)).await?;
     Ok(agenthub_web::json(StatusCode::OK, answer.json))
 }

@@ -1,13 +1,14 @@
 //! Many calls at once over each hub's one stream, matched with their replies by number.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use agenthub_protocol::problem::Problem;
 use agenthub_rpc::call::{Act, Request};
 use agenthub_rpc::ingress_client::IngressClient;
 use agenthub_rpc::{Answer, Call, DEADLINE, Hubs, Links, News, Reply, reply};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
 pub(crate) struct Calls {
@@ -24,7 +25,7 @@ struct Waiting(Mutex<Waiters>);
 
 impl Waiting {
     fn lock(&self) -> MutexGuard<'_, Waiters> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn hear(&self, news: News<Reply>) {

@@ -1,7 +1,6 @@
 //! Events from platforms.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use agenthub_protocol::event::{Accepted, AnyEvent};
 use agenthub_protocol::problem::{Code, Problem};
@@ -15,6 +14,7 @@ use agenthub_web::{Addressed, RawBody, Refusal};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
+use jiff::Timestamp;
 
 use crate::Ingress;
 
@@ -49,7 +49,7 @@ pub(crate) async fn send_event(
     let key_id = signature::header::<String>(&headers, KEY_HEADER).map_err(refuse)?.to_ascii_lowercase();
     let key = (name, key_id);
     let sender = ingress.senders.get_or_insert_async(&key, ingress.find_sender(&key.0, &key.1)).await?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed();
+    let now = Timestamp::now().as_second();
     let webhook_id = sender.secret.verify(&headers, &json, now).map_err(refuse)?.to_string();
     ingress.admit(sender.instance, sender.events_per_second).await.inspect_err(|_| {
         if sender.events_per_second == Some(0) {
@@ -67,7 +67,7 @@ pub(crate) async fn send_event(
         json,
         traceparent: span.traceparent(),
     };
-    let answer = ingress.hub.call(key.0.as_str(), Request::Event(event)).await.inspect_err(|problem| {
+    let answer = ingress.calls.call(key.0.as_str(), Request::Event(event)).await.inspect_err(|problem| {
         span.fail(&problem.code.to_string());
         if matches!(problem.code, Code::Unauthorized | Code::Suspended | Code::NotFound) {
             ingress.senders.remove(&key);
@@ -84,7 +84,7 @@ pub(crate) async fn send_event(
 
 impl Ingress {
     async fn find_sender(&self, name: &InstanceName, key_id: &str) -> Result<Arc<Sender>, Refusal> {
-        let mut hub = IngressClient::new(self.hub.links.pick(name.as_str()).await?.channel.clone());
+        let mut hub = IngressClient::new(self.calls.links.channel(name.as_str()).await?);
         let request = FindSecretRequest { instance_name: name.to_string(), key_id: key_id.to_owned() };
         let found = hub.find_secret(request).await?.into_inner();
         let secret = found.secret.parse().map_err(|_| Problem::unavailable())?;

@@ -61,7 +61,7 @@ impl Ingress {
         key: &(InstanceName, String),
         known: Option<Arc<Receiver>>,
     ) -> Result<Arc<Receiver>, Refusal> {
-        let mut hub = IngressClient::new(self.hub.links.pick(key.0.as_str()).await?.channel.clone());
+        let mut hub = IngressClient::new(self.calls.links.channel(key.0.as_str()).await?);
         let request = FindConnectorRequest { instance_name: key.0.to_string(), platform: key.1.clone() };
         let connector = hub.find_connector(request).await?.into_inner();
         // It remembers roles and tokens.
@@ -99,7 +99,7 @@ impl Ingress {
                 json: json::encode(&event).into(),
                 traceparent: span.traceparent(),
             };
-            self.hub.call(name.as_str(), Request::Event(event)).await?;
+            self.calls.call(name.as_str(), Request::Event(event)).await?;
         }
         Ok(agenthub_web::json(
             StatusCode::OK,

@@ -46,7 +46,7 @@ const CACHED_SECRETS: usize = 50_000;
 
 #[derive(Clone)]
 pub struct Ingress {
-    hub: Arc<Calls>,
+    calls: Arc<Calls>,
     senders: Arc<events::Senders>,
     receivers: Arc<hooks::Receivers>,
     rates: RateLimiter,
@@ -57,7 +57,7 @@ pub struct Ingress {
 impl Ingress {
     pub fn new(hubs: &Hubs, rates: RateLimiter, outbound: Outbound) -> Self {
         Self {
-            hub: Arc::new(Calls::new(hubs)),
+            calls: Arc::new(Calls::new(hubs)),
             senders: Arc::new(events::Senders::new(CACHED_SECRETS)),
             receivers: Arc::new(hooks::Receivers::new(CACHED_SECRETS)),
             rates,
@@ -66,7 +66,7 @@ impl Ingress {
     }
 
     pub fn is_linked(&self) -> bool {
-        self.hub.links.any()
+        self.calls.links.any()
     }
 
     /// Call it only after the signature, so that a stranger cannot use an instance's allowance up.

@@ -44,7 +44,7 @@ pub(crate) async fn watch(
     let stream = async {
         let token = bearer.map(|Bearer(token)| token.expose().to_owned()).ok().or(token);
         let token = token.ok_or_else(|| Problem::unauthorized("watch token"))?;
-        let mut hub = IngressClient::new(ingress.hub.links.pick(name.as_str()).await?.channel.clone());
+        let mut hub = IngressClient::new(ingress.calls.links.channel(name.as_str()).await?);
         let events = hub.watch(WatchRequest { instance_name: name.to_string(), token }).await?.into_inner();
         let events = events
             .filter_map(async |event| Some(Ok::<_, Infallible>(Event::default().data(event.ok()?.json))));

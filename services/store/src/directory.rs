@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::Instance;
@@ -67,7 +67,7 @@ impl Directory {
         credential: impl FnOnce(&Instance) -> Result<T, Problem>,
     ) -> Result<(InstanceId, T), Problem> {
         let admit = |it: &Instance| {
-            it.standing.check_open(SystemTime::now().into())?;
+            it.standing.check_open(crate::now())?;
             credential(it).and_then(|caller| it.standing.check_active().map(|()| caller))
         };
         self.identify(name, admit).await

@@ -4,7 +4,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use agenthub_domain::catalog::{Catalog, Entry};
 use agenthub_domain::credential::{Rotating, TokenHash};
@@ -26,7 +25,7 @@ use crate::{Error, Result, Store};
 
 const SELECT: &str =
     "SELECT t.id, t.wrapped_key, t.catalog_version, t.ledger_seq, t.ledger_hash, t.name, t.state,
-        t.waiting_runs, t.stored_bytes, (SELECT doc FROM plans WHERE name = t.plan), t.transfer
+        t.waiting_runs, t.stored_bytes, (SELECT doc FROM plans WHERE name = t.plan), t.transfer, t.rows_version
     FROM {rows} CROSS JOIN instances t WHERE t.state <> 'erased' AND";
 pub(crate) const PUT_ENTRIES: &str = "INSERT INTO catalog (instance, entry, doc) SELECT * FROM {rows}
     WHERE column1 IS NOT NULL ON CONFLICT (instance, entry) DO UPDATE SET doc = excluded.doc";
@@ -61,6 +60,7 @@ pub(crate) struct Found {
     pub name: String,
     pub known: Arc<Known>,
     pub instance: Instance,
+    pub rows_version: i64,
 }
 
 pub(crate) enum Which<'a> {
@@ -115,9 +115,7 @@ impl Store {
     pub async fn create_instance(&self, name: &str, owner: TokenHash) -> Result<InstanceId> {
         let name = name.parse().map_err(|_| Error::NoInstance)?;
         let mut transaction = self.db.begin().await?;
-        let id = self
-            .insert_instance(&mut transaction, &name, "unlimited", owner, SystemTime::now().into())
-            .await?;
+        let id = self.insert_instance(&mut transaction, &name, "unlimited", owner, crate::now()).await?;
         transaction.commit().await?;
         id.ok_or(Error::NoInstance)
     }
@@ -238,7 +236,7 @@ impl Store {
             };
             let ledger = Head { seq: row.get(3)?, hash: row.get(4)? };
             let instance = Instance { keys: known.keys(), catalog: known.catalog.clone(), ledger, standing };
-            Ok(Found { id, name: row.get(5)?, known, instance })
+            Ok(Found { id, name: row.get(5)?, known, instance, rows_version: row.get(11)? })
         };
         rows.iter().map(complete).collect()
     }

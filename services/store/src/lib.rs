@@ -25,8 +25,11 @@ mod vault;
 mod tests;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use agenthub_domain::record::InstanceId;
+use agenthub_domain::time::Millis;
+use agenthub_protocol::problem::Problem;
 use quick_cache::sync::Cache;
 
 pub use crate::db::Location;
@@ -35,7 +38,7 @@ pub use crate::gateways::GatewayPulse;
 pub use crate::holds::Hold;
 pub use crate::ledger::{LedgerRow, Search};
 pub use crate::tenant::Tenant;
-pub use crate::transaction::{Locked, Transaction};
+pub use crate::transaction::{Locked, Transaction, Writer};
 pub use crate::transfer::Page;
 pub use crate::vault::MasterKey;
 
@@ -64,10 +67,27 @@ pub enum Error {
     NoInstance,
     /// For the caller to pass on.
     #[error(transparent)]
-    Refused(#[from] agenthub_protocol::problem::Problem),
+    Refused(#[from] Problem),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller is told of a failure.
+pub fn unavailable(error: Error) -> Problem {
+    match error {
+        Error::Refused(problem) => problem,
+        Error::NoInstance => Problem::no_instance(),
+        error => {
+            tracing::error!(%error, "cannot use the database");
+            Problem::unavailable()
+        }
+    }
+}
+
+/// The clock, as the store and the rules take it.
+pub fn now() -> Millis {
+    SystemTime::now().into()
+}
 
 /// Clones share the connections and the cache.
 #[derive(Clone)]

@@ -7,15 +7,7 @@ use crate::db::Db;
 use crate::value::values;
 use crate::{Error, Result};
 
-const MIGRATIONS: [(&str, &str); 7] = [
-    ("initial", include_str!("../migrations/0001_initial.sql")),
-    ("provider", include_str!("../migrations/0002_provider.sql")),
-    ("schedules", include_str!("../migrations/0003_schedules.sql")),
-    ("triggers", include_str!("../migrations/0004_triggers.sql")),
-    ("transfers", include_str!("../migrations/0005_transfers.sql")),
-    ("connectors", include_str!("../migrations/0006_connectors.sql")),
-    ("console", include_str!("../migrations/0007_console.sql")),
-];
+const MIGRATIONS: [(&str, &str); 1] = [("initial", include_str!("../migrations/0001_initial.sql"))];
 
 /// Ends the name of a migration after which the versions before it still work, as they must during a rolling
 /// upgrade and after a rollback. It may only add: tables, indexes, and columns that have a default.
@@ -24,9 +16,9 @@ const ONLY_ADDS: &str = ", which only adds";
 /// Also refuses a database that a later version has changed in any other way.
 pub(crate) async fn run(db: &Db) -> Result<()> {
     match db {
-        // SQLite already compares text by its bytes, and reads JSON from text.
+        // SQLite already compares text by its bytes, and changes rows in place.
         Db::Sqlite { writer, .. } => {
-            migrator(|sql| sql.replace(" COLLATE \"C\"", "").replace("::json", "")).run(writer).await?
+            migrator(|sql| sql.replace(" COLLATE \"C\"", "").replace(" WITH (fillfactor = 50)", "")).run(writer).await?
         }
         Db::Postgres(pool) => migrator(str::to_owned).run(pool).await?,
     }

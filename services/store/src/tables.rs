@@ -60,16 +60,20 @@ pub(crate) trait Stored: Clone + Serialize + DeserializeOwned + 'static {
     }
 
     /// Takes rows of instance, key, filters and `doc`.
-    fn upsert() -> String {
-        let (table, key) = (Self::TABLE, Self::KEY.join(", "));
-        let rest = [Self::FILTERS, &["doc"]].concat();
-        let updates: Vec<_> = rest.iter().map(|column| format!("{column} = excluded.{column}")).collect();
+    fn insert() -> String {
+        let columns = [Self::KEY, Self::FILTERS].concat().join(", ");
         format!(
-            "INSERT INTO {table} (instance, {key}, {}) SELECT * FROM {{rows}} WHERE column1 IS NOT NULL
-            ON CONFLICT (instance, {key}) DO UPDATE SET {}",
-            rest.join(", "),
-            updates.join(", ")
+            "INSERT INTO {} (instance, {columns}, doc) SELECT * FROM {{rows}} WHERE column1 IS NOT NULL",
+            Self::TABLE
         )
+    }
+
+    /// The same, for rows that may be there already.
+    fn upsert() -> String {
+        let updates: String =
+            Self::FILTERS.iter().map(|column| format!("{column} = excluded.{column}, ")).collect();
+        let (insert, key) = (Self::insert(), Self::KEY.join(", "));
+        format!("{insert} ON CONFLICT (instance, {key}) DO UPDATE SET {updates}doc = excluded.doc")
     }
 
     /// Takes rows of instance and key.

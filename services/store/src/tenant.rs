@@ -64,7 +64,7 @@ impl Tenant {
             ("id <", query.cursor.as_ref().map(text)),
             (in_state, query.state.map(|state| state.to_string().into())),
             ("agent =", query.agent.as_ref().map(|agent| agent.as_str().into())),
-            ("thread =", query.thread.as_ref().map(text)),
+            ("thread <> '' AND thread =", query.thread.as_ref().map(text)),
         ];
         self.records(filters, "id DESC", limit).await
     }

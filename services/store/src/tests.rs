@@ -25,7 +25,7 @@ use crate::db::Db;
 use crate::tables::Stored;
 use crate::transaction::load::{FRONT_OF_OUTBOX, FRONT_OF_QUEUE};
 use crate::value::{Value, values};
-use crate::{Directory, Error, Location, MasterKey, Store};
+use crate::{Directory, Error, Location, MasterKey, Store, Writer};
 
 const NOW: Millis = Millis(1_800_000_000_000);
 
@@ -56,6 +56,7 @@ on_both_databases!(
     instances_do_not_see_each_other,
     the_ledger_is_a_gapless_hash_chain,
     a_catalog_changed_elsewhere_is_reloaded,
+    a_writer_keeps_rows_only_until_another_changes_the_instance,
     queues_give_their_oldest_runs,
     timers_come_due,
     only_the_right_master_key_opens_an_instance,
@@ -113,7 +114,11 @@ impl Fixture {
     }
 
     async fn commit(&self, command: Command) -> Answer {
-        let mut transaction = self.store.begin(&[self.id]).await.unwrap();
+        self.commit_by(&mut self.store.writer(), command).await
+    }
+
+    async fn commit_by(&self, writer: &mut Writer, command: Command) -> Answer {
+        let mut transaction = writer.begin(&[self.id]).await.unwrap();
         let world = World { now: NOW, seed: rand::random(), ..World::default() };
         while transaction.locked[0].outcome.is_none() {
             transaction.load_missed(NOW).await.unwrap();
@@ -121,19 +126,23 @@ impl Fixture {
             locked.outcome = rules::decide(&locked.instance, &mut locked.rows, &world, &[&command]);
         }
         transaction.write(NOW).await.unwrap();
-        transaction.commit().await.unwrap().remove(0).1.unwrap().answers.remove(0).unwrap()
+        writer.commit(transaction).await.unwrap().remove(0).1.unwrap().answers.remove(0).unwrap()
     }
 
     async fn change(&self, change: Change) -> Answer {
         self.commit(Command::Owner { token: owner(), change: Box::new(change) }).await
     }
 
-    async fn mention(&self, thread: &str) -> RunId {
+    async fn comment(&self, thread: &str) -> Command {
         let event = json!({"type": "comment", "thread": thread, "author": {"id": 1, "role": "member"}, "text": "@claude"});
         let webhook_id = rand::random::<u64>().to_string().parse().unwrap();
         let keys = self.store.keys(self.id).await.unwrap();
         let event = Notification::new(from_value(event).unwrap(), self.key_id.clone(), webhook_id, &keys);
-        let Answer::Event { mut accepted, .. } = self.commit(Command::Event(Box::new(event))).await else {
+        Command::Event(Box::new(event))
+    }
+
+    async fn mention(&self, thread: &str) -> RunId {
+        let Answer::Event { mut accepted, .. } = self.commit(self.comment(thread).await).await else {
             panic!()
         };
         accepted.wakes.remove(0).run.unwrap()
@@ -257,6 +266,29 @@ async fn a_catalog_changed_elsewhere_is_reloaded(location: Location) {
     assert_eq!(elsewhere.catalog().await.unwrap().platforms().len(), 1);
     it.change(Change::DeletePlatform("tracker".parse().unwrap())).await;
     assert_eq!(elsewhere.catalog().await.unwrap().platforms().len(), 0);
+}
+
+async fn a_writer_keeps_rows_only_until_another_changes_the_instance(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    let platform = it.store.tenant(it.id).catalog().await.unwrap().platforms()["tracker"].id;
+    let (mut writer, key) = (it.store.writer(), ThreadKey { platform, ..thread_key(0) });
+    let mut kept_runs = async |also_mention: bool| {
+        if also_mention {
+            it.commit_by(&mut writer, it.comment(key.thread.as_str()).await).await;
+        }
+        let transaction = writer.begin(&[it.id]).await.unwrap();
+        let kept = transaction.locked[0].rows.threads.get(&key).map(|thread| thread.open.len());
+        writer.commit(transaction).await.unwrap();
+        kept
+    };
+    assert_eq!(kept_runs(false).await, None);
+    assert_eq!([kept_runs(true).await, kept_runs(false).await], [Some(1); 2]);
+    it.change(Change::CancelRun(it.mention(key.thread.as_str()).await)).await;
+    assert_eq!(kept_runs(false).await, None);
+
+    assert_eq!(kept_runs(true).await, Some(1));
+    it.store.tenant(it.id).tidy_transfer(NOW, NOW, |_| ()).await.unwrap();
+    assert_eq!(kept_runs(false).await, None);
 }
 
 async fn queues_give_their_oldest_runs(location: Location) {

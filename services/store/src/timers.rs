@@ -1,4 +1,4 @@
-//! The only queries that look across instances. They return references, and the work itself is done
+//! Finds what is due, across instances. The queries return references, and the work itself is done
 //! under each instance's lock.
 
 use agenthub_domain::catalog::PlatformId;
@@ -16,7 +16,7 @@ impl Store {
     pub async fn due_timers(&self, now: Millis, limit: usize) -> Result<Vec<(InstanceId, Timer)>> {
         type Read = fn(&Row) -> Result<Timer>;
         let kinds: [(&str, Read); 7] = [
-            ("SELECT id FROM instances WHERE review_at <= $1 ORDER BY review_at LIMIT $2", |_| {
+            ("SELECT id, name FROM instances WHERE review_at <= $1 ORDER BY review_at LIMIT $2", |_| {
                 Ok(Timer::ApplyState)
             }),
             (
@@ -38,19 +38,17 @@ impl Store {
             ),
             // Latest first: a platform that is stuck has the oldest deliveries, and must not hide the rest.
             (
-                "SELECT instance, platform FROM deliveries WHERE send_at <= $1 AND leased >= 0
+                "SELECT instance, CAST(platform AS TEXT) FROM deliveries WHERE send_at <= $1 AND leased >= 0
                 GROUP BY platform, instance ORDER BY max(send_at) DESC LIMIT $2",
-                |row| Ok(Timer::SendDue(PlatformId(row.get(1)?))),
+                |row| word(row, 1).map(|id| Timer::SendDue(PlatformId(id))),
             ),
         ];
-        let mut connection = self.db.reader().await?;
-        let mut timers = Vec::new();
-        for (sql, read) in kinds {
-            for row in connection.query(sql, values![now, limit]).await? {
-                timers.push((InstanceId(row.get(0)?), read(&row)?));
-            }
-        }
-        Ok(timers)
+        // One query, since this is most of what a hub does at rest.
+        let parts = kinds.iter().enumerate().map(|(kind, (sql, _))| format!("SELECT *, CAST({kind} AS BIGINT) FROM ({sql}) AS due"));
+        let sql = Vec::from_iter(parts).join(" UNION ALL ");
+        let rows = self.db.reader().await?.query(&sql, values![now, limit]).await?;
+        let read = |row: &Row| Ok((InstanceId(row.get(0)?), kinds[row.get::<i64>(2)? as usize].1(row)?));
+        rows.iter().map(read).collect()
     }
 
     /// Makes every delivery that a courier holds due now. Only for when no courier is running.

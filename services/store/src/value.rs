@@ -15,6 +15,16 @@ pub(crate) enum Value {
     Blob(Vec<u8>),
 }
 
+impl Value {
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Int(_) => size_of::<i64>(),
+            Self::Text(text) => text.as_ref().map_or(0, String::len),
+            Self::Blob(bytes) => bytes.len(),
+        }
+    }
+}
+
 /// A `Vec<Value>` of anything that converts.
 macro_rules! values {
     ($($value:expr),* $(,)?) => { vec![$($crate::value::Value::from($value)),*] };

@@ -2,7 +2,7 @@
 //! credentials at one, and webhook senders do not follow it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use agenthub_outbound::{Outbound, under};
@@ -18,6 +18,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
@@ -114,7 +115,7 @@ impl Forwarder {
     }
 
     fn place_for(&self, Addressed(instance): &Addressed) -> Option<Arc<()>> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open.lock();
         let place = open.get(instance.as_str()).and_then(Weak::upgrade).unwrap_or_else(|| {
             open.retain(|_, places| places.strong_count() > 0);
             let place = Arc::new(());

@@ -72,6 +72,13 @@ async fn inside_a_run_the_owners_saved_credentials_are_not_used() {
 }
 
 #[tokio::test]
+async fn a_token_that_is_replaced_from_elsewhere_still_opens_the_data_folder() {
+    let (hub, shell) = (Hub::start(Backend::Sqlite).await, Shell::new());
+    hub.owner().post("/v1/owner/rotate", serde_json::json!({"overlap_secs": 0})).await.expect(200);
+    run(shell.command("settings --data").arg(hub.data_dir())).await.success();
+}
+
+#[tokio::test]
 async fn rotating_the_token_keeps_the_local_hub_and_the_login_working() {
     let shell = Shell::new();
     let mut hub = Process::spawn(&mut shell.command("serve --listen 127.0.0.1:0 --json"));

@@ -110,7 +110,7 @@ async fn every_call_needs_the_provider_token_and_that_token_opens_no_instance() 
             calls += 1;
         }
     }
-    assert_eq!(calls, 15);
+    assert_eq!(calls, 17);
     assert_eq!(cluster.provider().list("/provider/v1/audit").await.len(), 2);
 
     let as_provider = alice.anonymous().bearer(&token);

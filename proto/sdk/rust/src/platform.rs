@@ -1,11 +1,10 @@
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use agenthub_protocol::callback::Callback;
 use agenthub_protocol::event::{Accepted, Event, WakeOutcome};
 use agenthub_protocol::json;
 use agenthub_protocol::signature::{Secret, signed_headers};
 use agenthub_protocol::trigger::Trigger;
 use http::{HeaderMap, Method};
+use jiff::Timestamp;
 
 use crate::hub::send_retrying;
 use crate::{Error, Hub, Receiver};
@@ -61,7 +60,7 @@ impl Platform {
 }
 
 pub(crate) fn unix_now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed()
+    Timestamp::now().as_second()
 }
 
 #[cfg(test)]

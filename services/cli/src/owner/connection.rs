@@ -76,10 +76,7 @@ impl Keeper {
                 files::create_private_dir(file.parent().context("the login file has no folder")?)?;
                 files::write_private(file, &toml::to_string(credentials)?)
             }
-            Self::DataFolder(folder) => files::write_private(
-                &folder.join(serve::OWNER_TOKEN_FILE),
-                &format!("{}\n", credentials.token.expose()),
-            ),
+            Self::DataFolder(folder) => serve::save_owner_token(folder, &credentials.token),
         }
     }
 }

@@ -67,7 +67,7 @@ pub async fn start(config: Config, shutdown: CancellationToken) -> Result<(Proce
             }
             names => Hubs::remote(names, &config.internal.certificates()?).context(grpc::BAD_CERTIFICATES)?,
         };
-        let router = process.start_edges(roles, &config, &hubs, redis)?;
+        let router = process.start_edges(roles, &config, &hubs, redis, None)?;
         if is_public {
             let addressing = Arc::new(Addressing::new(&config.server)?);
             let listener = Listener::bind(&config.server).await?;

@@ -3,12 +3,13 @@
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use agenthub_control::TokenKeeper;
 use agenthub_domain::credential::{TokenHash, new_token};
+use agenthub_protocol::credential::{Token, TokenKind};
 use agenthub_protocol::tenancy::InstanceName;
-
-use agenthub_protocol::credential::TokenKind;
 use agenthub_store::{Location, Store};
 use anyhow::{Context, Result, bail, ensure};
 use etcetera::BaseStrategy;
@@ -84,9 +85,25 @@ pub(super) async fn open(data: &Path, config: &DatabaseConfig) -> Result<Store> 
         keys.save(data)?;
     }
     let token = new_token(TokenKind::Owner, rand::random());
-    files::write_private(&data.join(OWNER_TOKEN_FILE), &format!("{}\n", token.expose()))?;
+    save_owner_token(data, &token)?;
     store.create_instance(INSTANCE_NAME, TokenHash::of(&token)).await?;
     Ok(store)
+}
+
+pub fn save_owner_token(data: &Path, token: &Token) -> Result<()> {
+    files::write_private(&data.join(OWNER_TOKEN_FILE), &format!("{}\n", token.expose()))
+}
+
+/// Keeps the folder's token current, unless its owner has removed it. In a container, `--data` is the only way in.
+pub(super) fn token_keeper(data: &Path) -> TokenKeeper {
+    let data = data.to_owned();
+    Arc::new(move |token| {
+        if data.join(OWNER_TOKEN_FILE).exists()
+            && let Err(error) = save_owner_token(&data, token)
+        {
+            tracing::error!(error = format!("{error:#}"), "cannot save the new owner token");
+        }
+    })
 }
 
 pub(super) fn existing_sqlite(data: &Path) -> Result<Location> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use agenthub_bus::{RateLimiter, Redis, Routes};
 use agenthub_console::Console;
-use agenthub_control::{Control, provider};
+use agenthub_control::{Control, TokenKeeper, provider};
 use agenthub_courier::Courier;
 use agenthub_gateway::Gateway;
 use agenthub_hub::Hub;
@@ -97,6 +97,7 @@ impl Process {
         config: &Config,
         hubs: &Hubs,
         redis: Option<Redis>,
+        token_keeper: Option<TokenKeeper>,
     ) -> Result<Router> {
         let mut router = Router::new();
         let outbound = Outbound::new(config.courier.allow.as_deref().unwrap_or_default());
@@ -127,7 +128,8 @@ impl Process {
                 Role::Control => {
                     let store = self.readiness.store.clone().context("`control` needs the database")?;
                     let urls = config.server.urls()?;
-                    let control = Control::new(store.clone(), hubs, outbound.clone(), urls.clone(), stop);
+                    let control = Control::new(store.clone(), hubs, outbound.clone(), urls.clone(), stop)
+                        .with_token_keeper(token_keeper.clone());
                     let running = control.clone().run();
                     self.edges.tasks.spawn(async {
                         running.await;

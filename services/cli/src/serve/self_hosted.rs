@@ -44,7 +44,7 @@ pub async fn start(mut config: Config, shutdown: CancellationToken) -> Result<Se
     let hubs = Hubs::in_process(hub.routes());
     process.use_store(store.clone());
     process.run_hub(hub);
-    let router = process.start_edges(&EDGES.into(), &config, &hubs, None)?;
+    let router = process.start_edges(&EDGES.into(), &config, &hubs, None, Some(data::token_keeper(&data)))?;
     process.serve_public(
         listener,
         process.finish_router(router).layer(Extension(Addressed(data::instance_name()))),

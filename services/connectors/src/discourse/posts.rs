@@ -116,16 +116,21 @@ pub(super) async fn event_in(site: &Site, kind: &str, post: &Value) -> Result<Op
 pub(super) async fn poll(listener: &Listener<'_>, cursors: Cursors) -> Result<()> {
     let (site, seen) = (listener.site, resume_at(&cursors, "poll"));
     let (since, bot) = ((seen - OVERLAP_MS).max(resume_at(&cursors, "since")), site.identities().await?[0].0);
-    let (mut missed, mut before, mut latest) = (Vec::new(), None, seen);
+    let (mut missed, mut bytes, mut before, mut latest) = (Vec::new(), 0, None, seen);
     for _ in 0..MOST_PAGES {
         let query = Vec::from_iter(before.map(|id: i64| ("before", id.to_string())));
         let page = get(site, bot, &["posts.json"], &query).await?;
         let posts = list(&page["latest_posts"]);
         let new: Vec<_> = posts.iter().filter(|it| millis(&it["created_at"]) >= since).collect();
         latest = new.iter().map(|it| millis(&it["created_at"])).fold(latest, i64::max);
+        let earlier = missed.len();
         missed.extend(new.iter().copied().filter(|it| may_mention(&text(&it["raw"]))).cloned());
         let oldest = posts.iter().filter_map(|it| it["id"].as_i64()).min();
-        if new.len() < posts.len() || oldest.is_none() || oldest == before || is_too_much(&missed) {
+        if new.len() < posts.len()
+            || oldest.is_none()
+            || oldest == before
+            || is_too_much(&mut bytes, &missed[earlier..])
+        {
             break;
         }
         before = oldest;

@@ -71,7 +71,7 @@ async fn read_socket(listener: &Listener<'_>, bot: &Bot, part: &str, cursors: Cu
     }
 }
 
-/// Gives the time of the latest post, by the server's clock.
+/// Gives the cursor that it began with.
 async fn catch_up(listener: &Listener<'_>, bot: &Bot, part: &str, cursors: &Cursors) -> Result<i64> {
     let (site, seen) = (listener.site, resume_at(cursors, part));
     let since = (seen - OVERLAP_MS).max(resume_at(cursors, "since"));
@@ -79,7 +79,7 @@ async fn catch_up(listener: &Listener<'_>, bot: &Bot, part: &str, cursors: &Curs
     for channel in list(&channels).iter().filter(|it| millis(&it["last_post_at"]) >= since) {
         let (id, about) =
             (text(&channel["id"]), Channel { name: text(&channel["name"]), kind: text(&channel["type"]) });
-        let mut missed = Vec::new();
+        let (mut missed, mut bytes) = (Vec::new(), 0);
         // Newest first, so a post that comes meanwhile repeats another and hides none.
         for page in 0..MOST_PAGES {
             let query = [("page", &*page.to_string()), ("per_page", &*PAGE.to_string())];
@@ -90,10 +90,11 @@ async fn catch_up(listener: &Listener<'_>, bot: &Bot, part: &str, cursors: &Curs
                 millis(&post["create_at"]) >= if millis(&post["edit_at"]) > 0 { seen + 1 } else { since }
             };
             let is_wanted = |post: &&Value| about.kind == "D" || may_mention(&text(&post["message"]));
+            let before = missed.len();
             missed.extend(written(&posts).into_iter().filter(is_missed).filter(is_wanted).cloned());
             let oldest =
                 list(&posts["order"]).get(PAGE - 1).map(|id| millis(&posts["posts"][text(id)]["create_at"]));
-            if oldest.is_none_or(|at| at < since) || is_too_much(&missed) {
+            if oldest.is_none_or(|at| at < since) || is_too_much(&mut bytes, &missed[before..]) {
                 break;
             }
         }

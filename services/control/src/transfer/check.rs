@@ -9,6 +9,7 @@ use agenthub_outbound::{Error, Outbound, under};
 use agenthub_protocol::json;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::transfer::{FORMAT, Findings, Identity, Passing, TransferCheck};
+use agenthub_store::unavailable;
 use agenthub_web::{Addressed, RawBody};
 use axum::extract::State;
 use axum::http::Method;
@@ -20,7 +21,7 @@ use utoipa_axum::routes;
 
 use super::spool::answer_to;
 use crate::now;
-use crate::owner::{AnyOwner, Owner, show, unavailable};
+use crate::owner::{AnyOwner, Owner, show};
 use crate::{Control, Reply, Routes};
 
 const PATIENCE: Duration = Duration::from_secs(5);

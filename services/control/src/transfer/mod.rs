@@ -10,6 +10,7 @@ use agenthub_protocol::transfer::{
 };
 use agenthub_rpc::Operation;
 use agenthub_store::Page;
+use agenthub_store::unavailable;
 use agenthub_web::RawBody;
 use axum::extract::Request;
 use axum::http::StatusCode;
@@ -17,7 +18,7 @@ use axum::response::IntoResponse;
 use utoipa_axum::routes;
 
 pub(crate) use self::spool::tend;
-use crate::owner::{AnyOwner, show, unavailable};
+use crate::owner::{AnyOwner, show};
 use crate::{Reply, Routes, now};
 
 pub(crate) fn routes() -> Routes {

@@ -14,6 +14,7 @@ use agenthub_protocol::json;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_protocol::transfer::{PAGE_BYTES, SpoolPage, SpoolQuery, Spooled};
+use agenthub_store::unavailable;
 
 use agenthub_web::{Addressed, Bearer, RawBody};
 use axum::extract::State;
@@ -24,7 +25,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use utoipa_axum::routes;
 
-use crate::owner::{show, unavailable};
+use crate::owner::show;
 use crate::{Control, Reply, Routes, now};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);

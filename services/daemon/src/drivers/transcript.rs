@@ -3,12 +3,12 @@
 //! Whatever it keeps is bounded, however much the agent prints.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use agenthub_protocol::action::ActivityKind;
 use agenthub_protocol::frame::TokenUsage;
 use agenthub_protocol::limits;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Turn;
@@ -55,14 +55,14 @@ impl<'a> Transcript<'a> {
 
     /// Returns the record, the answer and the usage.
     pub fn close(self) -> (Record, String, TokenUsage) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         self.flush(&mut state.thinking);
-        (lock(&self.record).clone(), std::mem::take(&mut state.text), state.usage)
+        (self.record.lock().clone(), std::mem::take(&mut state.text), state.usage)
     }
 
     /// The conversation is open.
     pub async fn begins(&self, handle: &str) -> Result<(), Trouble> {
-        lock(&self.state).has_begun = true;
+        self.state.lock().has_begun = true;
         self.amend(|record| {
             record.handle = Some(handle.to_owned());
             record.is_loss_untold |= self.resume.is_none() && record.has_earlier_runs;
@@ -71,22 +71,22 @@ impl<'a> Transcript<'a> {
     }
 
     pub fn has_begun(&self) -> bool {
-        lock(&self.state).has_begun
+        self.state.lock().has_begun
     }
 
     /// The model is answering, so a retry has worked.
     pub fn advances(&self) {
-        lock(&self.state).stall = None;
+        self.state.lock().stall = None;
     }
 
     /// Reasoning, or the next piece of it.
     pub fn thinks(&self, piece: &str) {
-        append(&mut lock(&self.state).thinking, piece, limits::ACTIVITY_TEXT);
+        append(&mut self.state.lock().thinking, piece, limits::ACTIVITY_TEXT);
     }
 
     /// A message, or the next piece of it.
     pub fn says(&self, piece: &str) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         self.flush(&mut state.thinking);
         let piece = if state.text.is_empty() { piece.trim_start_matches('\n') } else { piece };
         append(&mut state.text, piece, limits::REPLY_TEXT);
@@ -94,25 +94,25 @@ impl<'a> Transcript<'a> {
 
     /// What was said so far is whole, and is not the answer.
     pub fn goes_on(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         self.flush(&mut state.text);
         self.flush(&mut state.thinking);
     }
 
     pub fn answer_so_far(&self) -> String {
-        lock(&self.state).text.clone()
+        self.state.lock().text.clone()
     }
 
     /// What was said so far will be said again.
     pub fn takes_back(&self) {
-        lock(&self.state).text.clear();
+        self.state.lock().text.clear();
     }
 
     /// Comes before a tool is allowed, so that no later attempt repeats it unknowingly.
     pub async fn uses_tool(&self) -> Result<(), Trouble> {
         self.goes_on();
         {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             (state.retries, state.waited_secs, state.stall) = (0, 0, None);
         }
         self.amend(|record| record.used_tools = true).await
@@ -120,7 +120,7 @@ impl<'a> Transcript<'a> {
 
     /// Shows a tool call, once.
     pub fn shows_call(&self, id: &str, description: &str) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if id.len() <= limits::KEY && !state.calls.iter().any(|(known, _)| known == id) {
             let mut kept = String::new();
             append(&mut kept, description, limits::ACTIVITY_TEXT);
@@ -131,20 +131,20 @@ impl<'a> Transcript<'a> {
 
     /// The tool's output stays here: it can be any file's content.
     pub fn call_failed(&self, id: &str) {
-        if let Some((_, description)) = lock(&self.state).calls.iter().find(|(known, _)| known == id) {
+        if let Some((_, description)) = self.state.lock().calls.iter().find(|(known, _)| known == id) {
             self.turn.report(ActivityKind::Error, &format!("Failed: {description}"));
         }
     }
 
     pub fn spends(&self, usage: TokenUsage) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.usage = state.usage + usage;
     }
 
     /// The CLI's own total, which replaces our count.
     pub fn has_spent(&self, total: TokenUsage) {
         if total != TokenUsage::default() {
-            lock(&self.state).usage = total;
+            self.state.lock().usage = total;
         }
     }
 
@@ -159,7 +159,7 @@ impl<'a> Transcript<'a> {
         if trouble.cause == Cause::Model {
             return Ok(());
         }
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.retries += 1;
         state.waited_secs = state.waited_secs.saturating_add(trouble.wait_secs.unwrap_or(0));
         if state.retries >= MOST_RETRIES || state.waited_secs > LONGEST_WAIT_SECS {
@@ -175,7 +175,7 @@ impl<'a> Transcript<'a> {
 
     /// When to give up on a retry of which the CLI did not say when it would come.
     pub fn stall(&self) -> Option<(Instant, Trouble)> {
-        lock(&self.state).stall.clone()
+        self.state.lock().stall.clone()
     }
 
     fn flush(&self, text: &mut String) {
@@ -185,11 +185,11 @@ impl<'a> Transcript<'a> {
     }
 
     async fn amend(&self, change: impl FnOnce(&mut Record)) -> Result<(), Trouble> {
-        let before = lock(&self.record).clone();
+        let before = self.record.lock().clone();
         let mut record = before.clone();
         change(&mut record);
         if record != before {
-            *lock(&self.record) = record.clone();
+            *self.record.lock() = record.clone();
             record.save(self.turn).await?;
         }
         Ok(())
@@ -207,8 +207,4 @@ pub fn remember<T>(calls: &mut VecDeque<T>, call: T) {
         calls.pop_front();
     }
     calls.push_back(call);
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,9 +1,9 @@
 //! Why an agent gave no answer, and what the thread is told about it.
 
 use std::process::ExitStatus;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use agenthub_protocol::frame::RunError;
+use jiff::Timestamp;
 
 use crate::error::Halt;
 
@@ -163,7 +163,7 @@ fn backoff_secs(attempt: u32) -> u32 {
 
 /// How far off a Unix time is, if it is still to come.
 pub fn secs_until(time: u64) -> Option<u32> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs();
+    let now = Timestamp::now().as_second().cast_unsigned();
     u32::try_from(time.checked_sub(now)?).ok().filter(|secs| *secs > 0)
 }
 

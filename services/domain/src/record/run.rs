@@ -210,7 +210,7 @@ impl Run {
     }
 
     /// A command for the daemon, which waits for neither its session nor a slot.
-    pub fn is_aside(&self) -> bool {
+    pub fn is_daemon_command(&self) -> bool {
         matches!(self.cause, Some(Cause::Command { .. }))
     }
 
@@ -221,7 +221,7 @@ impl Run {
 
     /// Whether its thread lists it, which puts it within reach of commands.
     pub fn is_listed(&self) -> bool {
-        !self.is_aside() && !self.is_router()
+        !self.is_daemon_command() && !self.is_router()
     }
 
     /// Its chain, unless a person's comment started it. Then the ledger finds it by that comment's entry.
@@ -233,9 +233,18 @@ impl Run {
         matches!(self.cause, Some(Cause::Command { .. } | Cause::AgentCommand { .. }))
     }
 
+    pub fn most_access(&self) -> Access {
+        self.ceiling.unwrap_or(self.access)
+    }
+
+    /// Its inputs as what caused it, and what people wrote.
+    pub fn split_caused<'a, T>(&self, inputs: &'a [T]) -> (&'a [T], &'a [T]) {
+        inputs.split_at(inputs.len().min(self.cause.iter().count()))
+    }
+
     /// The most that anything it starts may have.
     pub fn granted(&self) -> Access {
-        self.lease.as_ref().map_or(self.ceiling.unwrap_or(self.access), |lease| lease.access)
+        self.lease.as_ref().map_or(self.most_access(), |lease| lease.access)
     }
 
     pub fn session_state(&self, now: Millis) -> SessionState {

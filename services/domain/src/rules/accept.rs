@@ -11,7 +11,7 @@ use super::Pass;
 use crate::addressed::Addressed;
 use crate::catalog::Platform;
 use crate::command::Notification;
-use crate::record::{ReceiptKey, Seen, Thread, ThreadKey};
+use crate::record::{ReceiptKey, Seen, ThreadKey};
 
 /// An event that is being decided.
 pub(super) struct Incoming<'a> {
@@ -100,7 +100,7 @@ impl Pass<'_> {
         self.check_room_to_wake(incoming, &woken)?;
 
         if event.is_private && !(woken.is_empty() && commanded.is_empty()) {
-            self.rows.threads.get_or_put(&incoming.thread(), Thread::default).is_private = true;
+            self.rows.threads.get_or_default(&incoming.thread()).is_private = true;
         }
         self.note_repository(incoming.platform, event.channel.as_ref());
 

@@ -9,7 +9,7 @@ use agenthub_protocol::name::Key;
 use agenthub_protocol::problem::{Code, Problem};
 
 use super::notice::Notice;
-use super::outbox::Origin;
+use super::posting::Origin;
 use super::{Pass, about_run};
 use crate::keys::TextHash;
 use crate::mention::Mentions;

@@ -8,7 +8,7 @@ use agenthub_protocol::question::QuestionState;
 use super::Pass;
 use super::deeds::{Job, about_task};
 use super::notice::Notice;
-use super::outbox::Origin;
+use super::posting::Origin;
 use crate::command::Answer;
 use crate::credential::new_code;
 use crate::policy;

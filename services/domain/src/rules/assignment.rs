@@ -55,7 +55,7 @@ impl Pass<'_> {
             agent: run.place.agent.clone(),
             platform: run.place.platform_name.clone(),
             thread: run.place.thread.clone(),
-            access: run.ceiling.unwrap_or(run.access),
+            access: run.most_access(),
             actions: actions.map(ToString::to_string).collect(),
             custom_actions: BTreeMap::new(),
             handoff_to: Vec::new(),
@@ -74,7 +74,7 @@ impl Pass<'_> {
     fn add_text(&self, run: &Run, assignment: &mut Assignment) {
         let inputs: Vec<_> = run.input_keys().filter_map(|key| self.rows.inputs.get(&key)).collect();
         // What caused a run speaks with the authority of its wakers.
-        let (caused, written) = inputs.split_at(inputs.len().min(run.cause.iter().count()));
+        let (caused, written) = run.split_caused(&inputs);
         let (obeyed, demoted): (Vec<_>, Vec<_>) =
             written.iter().map(|input| &input.message).partition(|message| run.obeys(&message.author));
         let messages: Vec<_> = caused.iter().map(|input| &input.message).chain(obeyed).collect();

@@ -160,7 +160,7 @@ impl Pass<'_> {
             return;
         }
         run.lost += 1;
-        if run.lost > MAX_NEW_ATTEMPTS || run.is_aside() {
+        if run.lost > MAX_NEW_ATTEMPTS || run.is_daemon_command() {
             return self.stop(run, RunState::Failed, "attempts_exhausted", &Notice::AttemptsExhausted);
         }
         self.record("run.requeued", Decision { reason: Some("daemon_lost_it".to_owned()), ..about_run(run) });

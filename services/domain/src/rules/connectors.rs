@@ -73,7 +73,9 @@ impl Pass<'_> {
                 Decision { platform: Some(platform.name.clone()), reason, ..Decision::default() },
             );
         }
-        let cursors = it.cursors.clone();
+        // Only an empty report asks for them. A forge saves one for each of its repositories.
+        let is_question = report.cursors.is_empty() && report.faults.is_empty();
+        let cursors = if is_question { it.cursors.clone() } else { Default::default() };
         if it != before {
             self.rows.connections.put(platform.id, it);
         }
@@ -111,29 +113,27 @@ impl Pass<'_> {
         delivery.stage = DeliveryStage::Blocked;
         self.rows.deliveries.put(id.clone(), delivery);
         if let Some(earlier) = run.pull_request.replace(id.clone()) {
-            self.erase_delivery(&earlier, "delivery.erased", Some("replaced"));
+            self.erase_delivery(&earlier, "replaced");
         }
     }
 
     /// Sends it on with the branch that the run has pushed, if any.
-    pub(super) fn release_pull_request(&mut self, id: &RunId) {
-        let is_due = |run: &Run| run.ended_at.is_some() && run.pull_request.is_some();
-        self.rows.runs.get(id).is_some_and(is_due).then_some(()).and_then(|()| {
-            let run = self.rows.runs.get_mut(id)?;
-            let (id, has_completed) = (run.pull_request.take()?, run.state == RunState::Completed);
-            let pushed = run.evidence.as_ref().filter(|it| it.contains_key("pushed"));
-            let branch = pushed.and_then(|it| it.get("branch")).cloned().unwrap_or_default();
-            if !has_completed {
-                self.erase_delivery(&id, "delivery.erased", Some("run_did_not_complete"));
-                return None;
-            }
-            let (delivery, callback) =
-                self.rows.deliveries.get(&id).cloned().zip(self.rows.callbacks.get_mut(&id))?;
-            if let CallbackBody::Custom(custom) = &mut Arc::make_mut(callback).body {
-                custom.input.as_object_mut()?.insert("branch".to_owned(), branch);
-            }
-            self.join_outbox(true, delivery);
-            Some(())
-        });
+    pub(super) fn release_pull_request(&mut self, id: &RunId) -> Option<()> {
+        self.rows.runs.get(id).filter(|run| run.ended_at.is_some() && run.pull_request.is_some())?;
+        let run = self.rows.runs.get_mut(id)?;
+        let (id, has_completed) = (run.pull_request.take()?, run.state == RunState::Completed);
+        let pushed = run.evidence.as_ref().filter(|it| it.contains_key("pushed"));
+        let branch = pushed.and_then(|it| it.get("branch")).cloned().unwrap_or_default();
+        if !has_completed {
+            self.erase_delivery(&id, "run_did_not_complete");
+            return None;
+        }
+        let (delivery, callback) =
+            self.rows.deliveries.get(&id).cloned().zip(self.rows.callbacks.get_mut(&id))?;
+        if let CallbackBody::Custom(custom) = &mut Arc::make_mut(callback).body {
+            custom.input.as_object_mut()?.insert("branch".to_owned(), branch);
+        }
+        self.join_outbox(true, delivery);
+        Some(())
     }
 }

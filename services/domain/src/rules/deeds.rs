@@ -11,7 +11,7 @@ use agenthub_protocol::problem::Problem;
 use agenthub_protocol::rule::RuleAction;
 
 use super::notice::RULE;
-use super::outbox::Origin;
+use super::posting::Origin;
 use super::start::{Start, Whereabouts};
 use super::triggers::Occasion;
 use super::{Pass, about_place};

@@ -118,10 +118,10 @@ impl Pass<'_> {
 
     fn lease(&mut self, run: &mut Run, daemon: &Daemon, socket: &Socket) {
         self.conversation_mut(run).into_iter().for_each(|conversation| conversation.move_to(daemon.id));
-        let mut access = run.ceiling.unwrap_or(run.access);
+        let mut access = run.most_access();
         if let Some(link) = self.rows.links.get_mut(&daemon.id) {
             link.held.push(run.id.clone());
-            link.commands_held += usize::from(run.is_aside());
+            link.commands_held += usize::from(run.is_daemon_command());
             access = link
                 .abilities
                 .get(&run.place.agent)

@@ -37,7 +37,7 @@ impl Pass<'_> {
 
     fn take_result(&mut self, run: &mut Run, finish: &Finish, mentions: &Mentions) {
         if let Some(resume) = &finish.resume
-            && !run.is_aside()
+            && !run.is_daemon_command()
             && let Some(conversation) = self.conversation_mut(run)
         {
             conversation.resume = Some(resume.clone());
@@ -56,16 +56,16 @@ impl Pass<'_> {
         if finish.outcome == Outcome::Failed
             && let Some(error @ RunError { retry_after_secs: Some(secs), .. }) = &finish.error
             // A command has no place in a session from which it could be offered again.
-            && !run.is_aside()
+            && !run.is_daemon_command()
             && run.parked.is_none_or(|parked| parked.times < MAX_PARKINGS)
         {
             return self.park(run, (*secs).clamp(1, LONGEST_PARKING_SECS), error);
         }
 
-        let text = finish.text.as_deref().filter(|text| !text.trim().is_empty());
+        let said = finish.text.as_deref().filter(|text| !text.trim().is_empty());
         // A daemon's answer to a command is not the agent's word, and may quote anything.
-        let answer = text.filter(|_| run.is_aside());
-        let (route, text) = (text, text.filter(|_| run.is_listed()));
+        let answer = said.filter(|_| run.is_daemon_command());
+        let text = said.filter(|_| run.is_listed());
         let reply = text.and_then(|text| self.final_reply(run, text, evidence));
         if let Some(text) =
             text.filter(|_| reply.is_some() && finish.outcome == Outcome::Completed && !run.is_command())
@@ -99,7 +99,7 @@ impl Pass<'_> {
             ending = Decision { delivery: self.post_ending(run, &notice, evidence), ..about_run(run) };
         }
         self.record(&format!("run.{state}"), ending);
-        self.conclude_routing(run, route);
+        self.conclude_routing(run, said);
     }
 
     /// Frees the slot and keeps the run's place in its session. The thread is told once.

@@ -13,14 +13,13 @@ use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::question::{Question, QuestionKind};
 use agenthub_protocol::{Access, limits};
 
-use super::notice::Notice;
-use super::outbox::Origin;
+use super::posting::Origin;
 use super::start::{Start, Whereabouts};
 use super::{Pass, about_run};
 use crate::catalog::Agent;
 use crate::mention::Mentions;
 use crate::policy;
-use crate::record::{Chain, Input, Place, ReceiptKey, Run, Seen, Spent};
+use crate::record::{Input, Place, Run};
 
 /// The request that the first agent was given goes along, if it is no larger than this.
 const REQUEST_BYTES: usize = 256 << 10;
@@ -153,7 +152,7 @@ impl Pass<'_> {
     /// The words of the handoff, and as material what people wrote to the first agent in this thread.
     fn handed_over(&self, from: &Run, text: &str) -> Input {
         let inputs = if from.input_bytes <= REQUEST_BYTES { self.inputs_of(from) } else { Vec::new() };
-        let (caused, written) = inputs.split_at(inputs.len().min(from.cause.iter().count()));
+        let (caused, written) = from.split_caused(&inputs);
         let has_material = matches!(from.cause, Some(Cause::Handoff { .. } | Cause::Trigger { .. }));
         let handed_on = caused.iter().filter(|_| has_material).flat_map(|input| &input.context);
         let written = handed_on.chain(written.iter().map(|input| &input.message)).cloned();
@@ -163,44 +162,5 @@ impl Pass<'_> {
             url: inputs.iter().rev().find_map(|input| input.url.clone()),
             ..Input::saying(as_author(&from.place.agent), text.to_owned())
         }
-    }
-
-    /// Takes one more step in a chain. The thread is told of the first refusal.
-    pub(super) fn next_hop(&mut self, chain: &Chain, origin: Origin) -> Result<Chain, &'static str> {
-        let next = self.take_hop(chain);
-        if next.is_err() && !self.spent(chain).told {
-            self.post_notice(origin, &Notice::HopLimit, None);
-            self.save_spent(chain, Spent { told: true, ..self.spent(chain) });
-        }
-        next
-    }
-
-    /// The chain one step on, if that is within its depth and its total.
-    pub(super) fn hop_after(&self, chain: &Chain) -> Result<Chain, &'static str> {
-        let settings = self.catalog.settings();
-        if chain.hop >= settings.hop_limit {
-            Err("hop_limit")
-        } else if self.spent(chain).handoffs >= settings.handoff_limit {
-            Err("handoff_limit")
-        } else {
-            Ok(Chain { hop: chain.hop + 1, ..chain.clone() })
-        }
-    }
-
-    pub(super) fn take_hop(&mut self, chain: &Chain) -> Result<Chain, &'static str> {
-        let (next, spent) = (self.hop_after(chain)?, self.spent(chain));
-        self.save_spent(chain, Spent { handoffs: spent.handoffs + 1, ..spent });
-        Ok(next)
-    }
-
-    pub(super) fn spent(&self, chain: &Chain) -> Spent {
-        match self.seen(&ReceiptKey::chain(&chain.correlation)) {
-            Some(Seen::Chain(spent)) => spent.clone(),
-            _ => Spent::default(),
-        }
-    }
-
-    pub(super) fn save_spent(&mut self, chain: &Chain, spent: Spent) {
-        self.note(ReceiptKey::chain(&chain.correlation), Seen::Chain(spent));
     }
 }

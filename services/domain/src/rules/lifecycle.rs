@@ -10,7 +10,7 @@ use super::notice::Notice;
 use super::{Pass, about_run};
 use crate::catalog::DaemonId;
 use crate::effect::Push;
-use crate::record::{Queue, Run, SessionKey, Stage, Thread};
+use crate::record::{Queue, Run, SessionKey, Stage};
 
 impl Pass<'_> {
     pub(super) fn save_run(&mut self, run: Run) {
@@ -85,7 +85,7 @@ impl Pass<'_> {
         let cannot_be_retried = run.awaits_approval() || !run.is_listed();
         self.withdraw_questions(run);
         if run.is_listed() {
-            self.rows.threads.get_or_put(&run.place.thread_key(), Thread::default).run_ended(&run.id);
+            self.rows.threads.get_or_default(&run.place.thread_key()).run_ended(&run.id);
         }
         run.state = state;
         run.reason = reason;
@@ -125,7 +125,7 @@ impl Pass<'_> {
         run.set_stage(stage);
         if let Some(link) = self.rows.links.get_mut(&daemon) {
             link.held.retain(|held| *held != run.id);
-            link.commands_held = link.commands_held.saturating_sub(usize::from(run.is_aside()));
+            link.commands_held = link.commands_held.saturating_sub(usize::from(run.is_daemon_command()));
         }
         self.agenda.daemons.insert(daemon);
         if run.ended_at.is_some() {

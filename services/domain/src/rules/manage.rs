@@ -52,7 +52,7 @@ impl Pass<'_> {
             Change::ResendDelivery(id) => self.resend(id),
             Change::DeleteDelivery(id) => {
                 self.delivery(id)?;
-                self.erase_delivery(id, "delivery.erased", Some("owner"));
+                self.erase_delivery(id, "owner");
                 Ok(Answer::Done)
             }
         }

@@ -12,7 +12,7 @@ use agenthub_protocol::owner::{Progress, SessionState};
 
 use super::Pass;
 use super::notice::Notice;
-use super::outbox::Origin;
+use super::posting::Origin;
 use crate::catalog::{DaemonId, Platform};
 use crate::effect::{Effect, Live, Shipment};
 use crate::record::Run;

@@ -86,16 +86,19 @@ impl Pass<'_> {
     pub(super) fn erase_dead_letter(&mut self, id: &DeliveryId) {
         let Some(delivery) = self.rows.deliveries.get(id) else { return };
         if self.catalog.platform(delivery.place.platform).is_none() {
-            self.erase_delivery(id, "delivery.erased", Some("platform_deleted"));
+            self.erase_delivery(id, "platform_deleted");
         } else if delivery.stage.erase_at().is_some_and(|at| at <= self.now) {
-            self.erase_delivery(id, "delivery.erased", Some("expired"));
+            self.erase_delivery(id, "expired");
         }
     }
 
-    pub(super) fn erase_delivery(&mut self, id: &DeliveryId, kind: &str, reason: Option<&str>) {
+    pub(super) fn erase_delivery(&mut self, id: &DeliveryId, reason: &str) {
         let Some(delivery) = self.rows.deliveries.get(id).cloned() else { return };
         self.remove_delivery(&delivery);
-        self.record(kind, Decision { reason: reason.map(str::to_owned), ..about_delivery(&delivery) });
+        self.record(
+            "delivery.erased",
+            Decision { reason: Some(reason.to_owned()), ..about_delivery(&delivery) },
+        );
     }
 
     pub(super) fn remove_delivery(&mut self, delivery: &Delivery) {

@@ -60,7 +60,9 @@ impl Pass<'_> {
             if run.is_under_way() {
                 run.progress = Some((SessionState::Stale, self.now));
             }
-            self.retime_session(&run.id);
+            if self.rows.sessions.get(&run.session_key()).is_some_and(|it| it.runs.first() == Some(&run.id)) {
+                self.retime_session(&run.id);
+            }
             let delivery = self.post_notice((&*run).into(), &Notice::Offline, None);
             self.record("run.offline", Decision { delivery, ..about_run(run) });
         }
@@ -147,10 +149,13 @@ impl Pass<'_> {
             }
             last_seen = last_seen.max(can_take_it.then_some(link.since));
         }
-        let session = self.rows.sessions.get(&run.session_key())?;
-        let mut others = session.runs.iter().filter_map(|id| self.rows.runs.get(id));
+        let (session, key) = (self.rows.sessions.get(&run.session_key()), run.session_key());
+        // The session's first may have ended, and so have left the thread, while its daemon still holds it.
+        let open = self.rows.threads.get(&run.place.thread_key()).into_iter().flat_map(|it| &it.open);
+        let mut others = open.chain(session?.runs.first()).filter_map(|id| self.rows.runs.get(id));
         let told = run.told_offline
-            || others.any(|other| other.told_offline && other.place.thread == run.place.thread);
+            || others
+                .any(|it| it.told_offline && it.place.thread == run.place.thread && it.session_key() == key);
         (!told).then(|| {
             last_seen.unwrap_or(run.created_at).plus_secs(self.catalog.settings().offline_notice_secs)
         })

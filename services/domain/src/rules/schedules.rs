@@ -16,7 +16,7 @@ use agenthub_protocol::{Access, limits};
 
 use super::handoff::as_author;
 use super::notice::Notice;
-use super::outbox::Origin;
+use super::posting::Origin;
 use super::start::{Start, Whereabouts};
 use super::{Pass, about_place};
 use crate::catalog::PlatformId;
@@ -38,7 +38,7 @@ impl Pass<'_> {
     fn timetable(&self) -> impl Iterator<Item = (&Name, (PlatformId, &Key), &Name)> {
         let stored = self.rows.timetable.get(&()).into_iter().flatten();
         let stored = stored.filter(|listed| !self.rows.schedules.is_changed(&listed.name));
-        let changed = self.rows.schedules.changes().filter_map(|(_, schedule)| schedule);
+        let changed = self.rows.schedules.changes().filter_map(|(_, change)| change.row.as_deref());
         stored
             .map(|it| (&it.name, (it.thread.platform, &it.thread.thread), &it.agent))
             .chain(changed.map(|it| (&it.name, thread_of(&it.place), &it.place.agent)))

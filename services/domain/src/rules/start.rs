@@ -10,7 +10,7 @@ use agenthub_protocol::owner::{RunState, Scope};
 
 use super::Pass;
 use crate::catalog::Agent;
-use crate::record::{Chain, Conversation, Input, InputKey, Place, Run, Session, SessionKey, Thread};
+use crate::record::{Chain, Conversation, Input, InputKey, Place, Run, Session, SessionKey};
 
 /// Past this a comment starts a run of its own, which bounds what a daemon has to fetch.
 pub(super) const MAX_RUN_BYTES: usize = 2 << 20;
@@ -54,7 +54,7 @@ impl Pass<'_> {
     /// The session, with its first conversation if it had none.
     pub(super) fn open_session(&mut self, key: &SessionKey) -> &mut Session {
         let (id, now) = (self.new_id(), self.now);
-        let session = self.rows.sessions.get_or_put(key, Session::default);
+        let session = self.rows.sessions.get_or_default(key);
         if session.conversations.is_empty() {
             session.begin(SessionId::from_suffix(id), None, now);
         }
@@ -129,6 +129,7 @@ impl Pass<'_> {
             due_at: None,
             trace,
         };
+        self.rows.runs.note_new(&run.id);
         self.open_in_thread(&run);
         run
     }
@@ -144,14 +145,14 @@ impl Pass<'_> {
 
     pub(super) fn open_in_thread(&mut self, run: &Run) {
         if run.is_listed() {
-            self.rows.threads.get_or_put(&run.place.thread_key(), Thread::default).run_opened(&run.id);
+            self.rows.threads.get_or_default(&run.place.thread_key()).run_opened(&run.id);
         }
     }
 
     /// Puts a run at the end of its session's line, or hands a command to its daemon.
     pub(super) fn launch(&mut self, run: &mut Run) {
         (run.state, run.active_at) = (RunState::Queued, self.now);
-        if run.is_aside() {
+        if run.is_daemon_command() {
             self.open_session(&run.session_key()).last_command = Some(run.id.clone());
             return self.lease_command(run);
         }
@@ -173,7 +174,9 @@ impl Pass<'_> {
         bytes: usize,
     ) {
         for input in inputs {
-            self.rows.inputs.put(InputKey { run: run.id.clone(), index: run.inputs }, input);
+            let key = InputKey { run: run.id.clone(), index: run.inputs };
+            self.rows.inputs.note_new(&key);
+            self.rows.inputs.put(key, input);
             run.inputs += 1;
         }
         run.input_bytes += bytes;

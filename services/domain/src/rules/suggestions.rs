@@ -57,7 +57,8 @@ impl Pass<'_> {
         (sender.key.scope, sender.key.access) = (suggested.scope.clone(), suggested.access);
         let conversation = self.surviving(&sender.key, &suggested.session);
         let (input, cause) = (Arc::clone(&event.input), Cause::Verdict { suggestion, accepted });
-        let woken = self.deliver(&sender, (input, event.input_bytes), Some(cause), conversation.as_ref());
+        let woken =
+            self.start_or_join(&sender, (input, event.input_bytes), Some(cause), conversation.as_ref());
         if woken.is_ok() {
             let decided = Suggested { is_decided: true, ..suggested };
             self.note(key, Seen::Suggestion(decided));

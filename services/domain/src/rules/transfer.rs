@@ -12,8 +12,9 @@ use agenthub_protocol::problem::Problem;
 use agenthub_protocol::transfer::{Moved, Passing, SpoolSource, Spooled, TransferState, TransferStep};
 use rand::RngExt;
 
-use super::{Nudge, Pass, check_settings};
+use super::{Nudge, Pass};
 use crate::catalog::Entry;
+use crate::checks::check_settings;
 use crate::command::{Answer, Change, Command, DaemonReport, Timer};
 use crate::credential::new_token;
 use crate::tenancy::check_limit;

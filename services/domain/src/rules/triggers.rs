@@ -7,8 +7,8 @@ use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::rule::Rule;
 
+use super::chains::CHAIN_COOLS_AFTER;
 use super::deeds::Plan;
-use super::wake::CHAIN_COOLS_AFTER;
 use super::{KEPT_FOR_RETRY, Pass};
 use crate::budget::{Spend, WakeBudget};
 use crate::catalog::Platform;

@@ -1,7 +1,6 @@
 //! A comment wakes an agent: it starts a run, or joins one that still waits.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use agenthub_protocol::Access;
 use agenthub_protocol::event::{Wake, WakeOutcome};
@@ -14,16 +13,13 @@ use agenthub_protocol::problem::Problem;
 use super::Pass;
 use super::accept::Incoming;
 use super::notice::Notice;
-use super::outbox::Origin;
+use super::posting::Origin;
 use super::start::{MAX_RUN_BYTES, Start, Whereabouts};
 use crate::budget::Spend;
 use crate::catalog::Agent;
 use crate::command::Addressees;
 use crate::policy;
-use crate::record::{Chain, Input, Place, Run, SessionKey, Thread, ThreadKey};
-
-/// A bot that speaks after this long a silence is not answering the last run.
-pub(super) const CHAIN_COOLS_AFTER: Duration = Duration::from_hours(1);
+use crate::record::{Input, Place, Run, SessionKey, ThreadKey};
 
 /// The author of an event, before one agent.
 pub(super) struct Sender<'a> {
@@ -72,12 +68,12 @@ impl Pass<'_> {
 
     pub(super) fn wake(&mut self, incoming: &Incoming, agent: &Agent) -> Wake {
         let (sender, event) = (self.sender(incoming, agent), incoming.event);
-        let woken = self.deliver(&sender, (event.input.clone(), event.input_bytes), None, None);
+        let woken = self.start_or_join(&sender, (event.input.clone(), event.input_bytes), None, None);
         self.answer_wake(&sender, woken)
     }
 
     /// Gives the sender's words to a run: one that waits, unless they have a cause of their own.
-    pub(super) fn deliver(
+    pub(super) fn start_or_join(
         &mut self,
         sender: &Sender,
         (input, bytes): (Arc<Input>, usize),
@@ -159,7 +155,7 @@ impl Pass<'_> {
 
     /// The last guard against a loop of any kind.
     pub(super) fn spend_wake(&mut self, origin: Origin) -> Result<(), &'static str> {
-        let thread = self.rows.threads.get_or_put(&origin.place.thread_key(), Thread::default);
+        let thread = self.rows.threads.get_or_default(&origin.place.thread_key());
         match thread.wakes.spend(self.catalog.settings().thread_wakes_per_hour, self.now) {
             Spend::Granted => return Ok(()),
             Spend::JustExhausted => _ = self.post_notice(origin, &Notice::WakeBudget, None),
@@ -168,25 +164,11 @@ impl Pass<'_> {
         Err("wake_budget")
     }
 
-    /// A person begins a chain. A bot may be answering an agent, so it continues the thread's latest.
-    fn chain_for(&mut self, sender: &Sender) -> Result<Chain, &'static str> {
-        match sender.is_bot().then(|| self.latest_chain(&sender.place.thread_key())).flatten() {
-            Some(chain) => self.next_hop(&chain, sender.origin()),
-            None => Ok(Chain { correlation: sender.incoming.id.clone(), hop: 0 }),
-        }
-    }
-
-    /// That of the thread's latest run, unless it ended long ago.
-    pub(super) fn latest_chain(&self, thread: &ThreadKey) -> Option<Chain> {
-        let thread = self.rows.threads.get(thread)?;
-        let run = self.rows.runs.get(thread.open.iter().chain(&thread.ended).max()?)?;
-        run.ended_at.is_none_or(|at| self.now < at + CHAIN_COOLS_AFTER).then(|| run.chain.clone())
-    }
-
     fn run_to_join(&self, sender: &Sender, bytes: usize) -> Option<&Run> {
-        let session = self.rows.sessions.get(&sender.key)?;
+        // Both are read before either can end this, so that one round trip loads them.
+        let (session, run) =
+            self.rows.sessions.get(&sender.key).zip(self.unstarted_run(&sender.key, &sender.place.thread))?;
         let current = &session.current()?.id;
-        let run = self.unstarted_run(&sender.key, &sender.place.thread)?;
         (run.session == *current
             && session.last_command.as_ref() < Some(&run.id)
             && run.input_bytes + bytes <= MAX_RUN_BYTES)
@@ -195,7 +177,10 @@ impl Pass<'_> {
 
     /// The session's last run of this thread, if mentions made it and no daemon has ever seen it.
     pub(super) fn unstarted_run(&self, session: &SessionKey, thread: &Key) -> Option<&Run> {
-        let mut runs = self.rows.sessions.get(session)?.runs.iter().filter_map(|id| self.rows.runs.get(id));
-        runs.rfind(|run| run.place.thread == *thread).filter(|run| run.lease.is_none() && run.cause.is_none())
+        // A session may wait in many threads, whose runs need not be loaded.
+        let open =
+            &self.rows.threads.get(&ThreadKey { platform: session.platform, thread: thread.clone() })?.open;
+        let last = self.rows.sessions.get(session)?.runs.iter().rfind(|id| open.contains(id))?;
+        self.rows.runs.get(last).filter(|run| run.lease.is_none() && run.cause.is_none())
     }
 }

@@ -14,13 +14,14 @@ use agenthub_protocol::transfer::Contents;
 use agenthub_protocol::{json, limits};
 
 use crate::catalog::{Catalog, DaemonId, Entry, PlatformId};
+use crate::checks::check_platform;
 use crate::record::{
     Connection, Delivery, Input, InputKey, Kept, Link, Pending, Receipt, ReceiptKey, Run, Schedule, Session,
     SessionKey, Thread, ThreadKey,
 };
 use crate::routing::RuleBook;
 use crate::rows::{Rows, Table};
-use crate::rules::{MAX_SCHEDULES, check_platform};
+use crate::rules::MAX_SCHEDULES;
 use crate::tenancy::check_limit;
 use crate::time::Millis;
 
@@ -178,8 +179,8 @@ pub fn check_entry(key: &str, entry: &Entry) -> Result<(), Problem> {
 /// How far the changed rows move the counters. It reads the rows that they replace, so call it again if any was missed.
 pub fn weigh(rows: &Rows) -> Weight {
     fn add<K: Clone + Eq + Hash, V: Clone + Portable<K>>(sum: &mut Weight, table: &Table<K, V>) {
-        for (key, row) in table.changes() {
-            for (sign, row) in [(1, row), (-1, table.as_stored(key))] {
+        for (key, change) in table.changes() {
+            for (sign, row) in [(1, change.row.as_deref()), (-1, table.as_stored(key))] {
                 let Weight { waiting_runs, stored_bytes, undeclared_bytes } =
                     row.map(V::weight).unwrap_or_default();
                 sum.waiting_runs += sign * waiting_runs;

@@ -62,11 +62,12 @@ fn load<K: Clone + Eq + Hash, V: Clone>(stored: &mut HashMap<K, V>, table: &mut 
 }
 
 fn write<K: Clone + Eq + Hash, V: Clone>(stored: &mut HashMap<K, V>, table: &mut Table<K, V>) {
-    for (key, row) in table.changes() {
-        match row {
+    for (key, change) in table.changes() {
+        let before = match change.row.as_deref() {
             Some(row) => stored.insert(key.clone(), row.clone()),
             None => stored.remove(key),
         };
+        assert!(!(change.is_new && before.is_some()), "a row that was said to be new is stored");
     }
 }
 
@@ -83,6 +84,7 @@ pub struct Simulator {
     pub daemon_ms: i64,
     /// Set to the time at which the gateway died.
     pub gateway_last_seen: Option<Millis>,
+    kept: Rows,
     key_id: String,
     daemons: Vec<(DaemonId, TokenHash)>,
     rng: StdRng,
@@ -106,6 +108,7 @@ impl Simulator {
             },
             daemon_ms: 0,
             gateway_last_seen: None,
+            kept: Rows::default(),
             key_id: String::new(),
             daemons: Vec::new(),
             rng: StdRng::seed_from_u64(0),
@@ -136,7 +139,9 @@ impl Simulator {
             send_lease: Duration::from_secs(20),
             ..World::default()
         };
-        let mut rows = Rows::default();
+        // As a hub does, but for one that has just started or shares the instance.
+        let mut rows =
+            Some(std::mem::take(&mut self.kept)).filter(|_| world.seed[0] >= 64).unwrap_or_default();
         let outcome = loop {
             if let Some(outcome) = decide(&self.instance, &mut rows, &world, &Vec::from_iter(&commands)) {
                 break outcome;
@@ -145,6 +150,7 @@ impl Simulator {
             each_table!(load, self.database, rows);
         };
         each_table!(write, self.database, rows);
+        self.kept = rows.into_those_in_use();
         self.instance.catalog = outcome.catalog;
         self.instance.ledger.seq += outcome.decisions.len() as i64;
         self.decisions.extend(outcome.decisions);
@@ -194,6 +200,8 @@ impl Simulator {
     }
 
     fn nudge(&mut self, nudge: &Nudge) {
+        // The store moves only a column. This changes the records.
+        self.kept = Rows::default();
         if let Nudge::DeadLetters(_) = nudge {
             let dead = self.database.deliveries.values_mut().filter(|it| it.stage.erase_at().is_some());
             dead.for_each(|it| it.stage = DeliveryStage::DeadUntil(self.now));

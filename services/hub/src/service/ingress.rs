@@ -1,32 +1,23 @@
-use std::sync::Arc;
-
-use agenthub_domain::command::{self, Command, Notification};
+use agenthub_domain::command::Command;
 use agenthub_domain::record::InstanceId;
-use agenthub_domain::routing::Routed;
 use agenthub_domain::rules::Instance;
 use agenthub_protocol::action::{Action, IDEMPOTENCY_HEADER};
 use agenthub_protocol::credential::Token;
-use agenthub_protocol::event::AnyEvent;
 use agenthub_protocol::json;
-use agenthub_protocol::name::Key;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::question::Question;
-use agenthub_protocol::signature::ID_HEADER;
-use agenthub_rpc::call::{self, Act, SubmitEvent};
+use agenthub_rpc::call::{self, Act};
 use agenthub_rpc::ingress_server::Ingress;
 use agenthub_rpc::{
     self as rpc, Answer, Call, FindSecretRequest, FindSecretResponse, WatchRequest, refusal, reply,
 };
-use agenthub_telemetry::Span;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Outgoing, Reply, Service, encode, unavailable};
+use super::{Outgoing, Reply, Service, unavailable};
 use crate::now;
 
-/// Parsing and hashing more than this takes long enough to hold up a runtime thread.
-const INLINE_BYTES: usize = 32 << 10;
 /// With this many calls unanswered we stop reading the link, and the ingress has to wait.
 const CALLS_PER_LINK: usize = 8192;
 const LARGEST_ANSWER: usize = 3 << 20;
@@ -110,45 +101,9 @@ impl Service {
         }
     }
 
-    pub(super) async fn submit_event(&self, request: SubmitEvent) -> Result<Answer, Problem> {
-        let SubmitEvent { instance, key_id, webhook_id, json, traceparent } = request;
-        let span = Span::child("hub.accept", traceparent.as_deref());
-        let trace = span.traceparent().map(Arc::from);
-        let keys = self.store.keys(InstanceId(instance)).await.map_err(unavailable)?;
-        let (instance, webhook_id) =
-            (InstanceId(instance), webhook_id.parse().map_err(|why| Problem::invalid(ID_HEADER, why))?);
-        let as_sent = (key_id.clone(), Key::clone(&webhook_id), json.clone());
-        let read = self.prepare(json.len(), move || {
-            Ok(match AnyEvent::parse(&json)? {
-                AnyEvent::InThread(event) => Command::Event(Box::new(Notification {
-                    trace,
-                    ..Notification::new(event, key_id, webhook_id, &keys)
-                })),
-                AnyEvent::Trigger(trigger) => {
-                    let routed = Box::new(Routed { trace, ..Routed::new(Arc::new(trigger), &keys) });
-                    Command::Trigger { key_id, webhook_id, routed }
-                }
-            })
-        });
-        let answer = match read.await? {
-            Command::Trigger { key_id, webhook_id, routed } => {
-                self.submit_trigger(instance, key_id, webhook_id, *routed).await?
-            }
-            command => self.commands.call(instance, command).await?,
-        };
-        let (command::Answer::ToSpool, (key_id, webhook_id, json)) = (&answer, as_sent) else {
-            return Ok(encode(answer));
-        };
-        self.call(
-            instance,
-            Command::Spool { key_id, webhook_id, body: String::from_utf8_lossy(&json).into_owned() },
-        )
-        .await
-    }
-
     async fn act(&self, request: Act) -> Result<Answer, Problem> {
         let (instance, token) = self.signed_run_token(&request.instance_name, &request.token).await?;
-        let command = self.prepare(request.json.len(), move || {
+        let command = self.parse(request.json.len(), move || {
             let action: Action = json::parse(&request.json)?;
             action.validate()?;
             let key = request.idempotency_key.map(|key| key.parse()).transpose();
@@ -156,19 +111,6 @@ impl Service {
             Ok(Command::act(token, action, key))
         });
         self.call(instance, command.await?).await
-    }
-
-    /// Reads a request of this many bytes: a large one on a thread that may block, and in its turn.
-    async fn prepare(
-        &self,
-        bytes: usize,
-        read: impl FnOnce() -> Result<Command, Problem> + Send + 'static,
-    ) -> Result<Command, Problem> {
-        if bytes <= INLINE_BYTES {
-            return read();
-        }
-        let _turn = self.large_parses.acquire().await;
-        tokio::task::spawn_blocking(read).await.unwrap_or_else(|_| Err(Problem::unavailable()))
     }
 
     /// Turns a stranger away before their request costs a parse or a place in a commit.

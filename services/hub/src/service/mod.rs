@@ -3,6 +3,7 @@
 mod connectors;
 mod control;
 mod courier;
+mod events;
 mod gateway;
 mod ingress;
 mod triggers;
@@ -23,7 +24,7 @@ use agenthub_rpc::courier_server::CourierServer;
 use agenthub_rpc::gateway_server::GatewayServer;
 use agenthub_rpc::ingress_server::IngressServer;
 use agenthub_rpc::{self as rpc, Role};
-use agenthub_store::{Directory, Store};
+use agenthub_store::{Directory, Store, unavailable};
 use futures_util::{Stream, stream};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,9 @@ use tonic::{Request, Response, Status};
 use crate::committer::Commands;
 use crate::peers::Peers;
 use crate::watchers::Watchers;
+
+/// Parsing and hashing more than this takes long enough to hold up a runtime thread.
+const INLINE_BYTES: usize = 32 << 10;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Outgoing<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -89,6 +93,19 @@ impl Service {
         self.commands.call(instance, command).await.map(encode)
     }
 
+    /// Reads a request of this many bytes: a large one on a thread that may block, and in its turn.
+    async fn parse<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        read: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        if bytes <= INLINE_BYTES {
+            return read();
+        }
+        let _turn = self.large_parses.acquire().await;
+        tokio::task::spawn_blocking(read).await.unwrap_or_else(|_| Err(Problem::unavailable()))
+    }
+
     /// Compiles or tries an instance's rules, in its turn.
     async fn on_rules<T: Send + 'static>(
         &self,
@@ -119,14 +136,6 @@ fn encode(answer: Answer) -> rpc::Answer {
     let events_per_second =
         if let Answer::Event { events_per_second, .. } = answer { events_per_second } else { None };
     rpc::Answer { json: json.into(), created: matches!(answer, Answer::Created(_)), events_per_second }
-}
-
-fn unavailable(error: agenthub_store::Error) -> Problem {
-    if matches!(error, agenthub_store::Error::NoInstance) {
-        return Problem::no_instance();
-    }
-    tracing::error!(%error, "cannot read the database");
-    Problem::unavailable()
 }
 
 fn metadata<T: FromStr, R>(request: &Request<R>, key: &str) -> Result<T, Status> {

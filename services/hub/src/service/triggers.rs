@@ -23,13 +23,13 @@ impl Service {
     pub(super) async fn submit_trigger(
         &self,
         instance: InstanceId,
-        key_id: String,
-        webhook_id: Key,
+        key_id: &str,
+        webhook_id: &Key,
         routed: Routed,
     ) -> Result<Answer, Problem> {
         let command = |catalog: Arc<Catalog>| {
             let (key_id, webhook_id, mut routed) =
-                (key_id.clone(), webhook_id.clone(), Box::new(routed.clone()));
+                (key_id.to_owned(), webhook_id.clone(), Box::new(routed.clone()));
             async move {
                 if let Some((source, _)) = catalog.platform_by_key(&key_id, now()) {
                     let (rules, source, trigger) =

@@ -70,7 +70,7 @@ impl Db {
             }
             Location::Postgres(url) => {
                 let pool = PgPoolOptions::new()
-                    .max_connections(8)
+                    .max_connections(7)
                     .acquire_timeout(ACQUIRE_TIMEOUT)
                     .test_before_acquire(false)
                     .before_acquire(|connection, pooled| {
@@ -86,6 +86,20 @@ impl Db {
                 let options = url.parse::<PgConnectOptions>()?.statement_cache_capacity(256);
                 Ok(Self::Postgres(pool.connect_with(options).await?))
             }
+        }
+    }
+
+    /// The same database, through a connection of its own. A pool would take its connections in turn, and each of
+    /// their server processes would have to prepare every statement and warm its caches.
+    pub(crate) fn with_one_writer(&self) -> Self {
+        match self {
+            Self::Sqlite { .. } => self.clone(),
+            Self::Postgres(pool) => Self::Postgres(
+                pool.options()
+                    .clone()
+                    .max_connections(1)
+                    .connect_lazy_with(PgConnectOptions::clone(&pool.connect_options())),
+            ),
         }
     }
 

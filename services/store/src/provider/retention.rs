@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
-use agenthub_domain::record::{InstanceId, Receipt, Run};
+use agenthub_domain::record::{InstanceId, Receipt, Run, SessionKey, Thread};
 use agenthub_domain::time::Millis;
 use agenthub_protocol::id::RunId;
+use agenthub_protocol::owner::Scope;
 use ulid::Ulid;
 
 use super::plans;
@@ -23,6 +24,9 @@ const LEAST_RECEIPT_DAYS: u32 = 7;
 const LEAST_PAUSE: Duration = Duration::from_secs(60 * 60);
 
 const SCHEDULE: &str = "UPDATE instances SET prune_at = $2 WHERE id = $1";
+/// For `{rows}` that begin with instance, platform and thread.
+const RUNS_IN_THREAD: &str = "SELECT 1 FROM runs WHERE instance = column1 AND thread <> '' AND thread = column3";
+const SCHEDULES_IN_THREAD: &str = "SELECT 1 FROM schedules WHERE instance = column1 AND thread = column3";
 
 /// What a batch left of one kind of row.
 enum Left {
@@ -118,8 +122,11 @@ impl Batch<'_> {
                 && run.holder().is_none()
                 && run.due_at.is_none()
         });
-        let keys = expired.map(|run| values![self.id, run.id.as_str()]).collect();
+        let expired: Vec<_> = expired.collect();
+        let keys = expired.iter().map(|run| values![self.id, run.id.as_str()]).collect();
         self.transaction.batch(&Run::delete(), keys).await?;
+        self.sessions_of(&expired).await?;
+        self.threads_of(&expired).await?;
 
         let reached = runs.get(self.size - 1).map_or("", |run| run.id.as_str());
         if reached != swept {
@@ -136,8 +143,39 @@ impl Batch<'_> {
         })
     }
 
+    /// A thread's own session goes with its agent's last run there. Those of channels and users are few, and stay.
+    async fn sessions_of(&mut self, pruned: &[&Run]) -> Result<()> {
+        let delete = format!(
+            "DELETE FROM sessions WHERE (instance, platform, scope, agent) IN (
+                SELECT column1, column2, column4, column5 FROM {{rows}}
+                WHERE NOT EXISTS ({RUNS_IN_THREAD} AND agent = column5) AND NOT EXISTS ({SCHEDULES_IN_THREAD}))"
+        );
+        let of_threads = pruned.iter().filter(|run| SessionKey::kind_of(&run.scope) == Some(Scope::Thread));
+        let keys = of_threads.map(|Run { place, scope, .. }| {
+            values![self.id, place.platform, place.thread.as_str(), &**scope, place.agent.as_str()]
+        });
+        self.transaction.batch(&delete, keys.collect()).await.map(drop)
+    }
+
+    /// A thread goes with its last run, unless it says something that the next comment would not.
+    async fn threads_of(&mut self, pruned: &[&Run]) -> Result<()> {
+        let select = format!(
+            "SELECT t.platform, t.thread, t.doc FROM {{rows}} CROSS JOIN threads t
+            WHERE t.instance = column1 AND t.platform = column2 AND t.thread = column3 AND NOT EXISTS ({RUNS_IN_THREAD})"
+        );
+        let keys = pruned.iter().map(|run| values![self.id, run.place.platform, run.place.thread.as_str()]);
+        let mut spent = Vec::new();
+        for row in self.transaction.batch(&select, keys.collect()).await? {
+            let thread: Thread = parse(Thread::TABLE, row.get(2)?)?;
+            if !thread.is_private && thread.outbox.is_empty() && thread.own_sessions.is_empty() {
+                spent.push(values![self.id, row.get::<i64>(0)?, row.get::<&str>(1)?]);
+            }
+        }
+        self.transaction.batch(&Thread::delete(), spent).await.map(drop)
+    }
+
     async fn receipts(&mut self, retention: Duration) -> Result<Left> {
-        let oldest = "SELECT at, platform, receipt FROM receipts WHERE instance = $1 ORDER BY at LIMIT $2";
+        let oldest = "SELECT at, platform, receipt FROM receipts WHERE instance = $1 AND at >= 0 ORDER BY at LIMIT $2";
         let (expired, left) = self.expired_front(oldest, retention).await?;
         let keys = expired.iter().map(|row| Ok(values![self.id, row.get::<i64>(1)?, row.get::<&str>(2)?]));
         self.transaction.batch(&Receipt::delete(), keys.collect::<Result<_>>()?).await?;

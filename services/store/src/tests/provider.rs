@@ -29,6 +29,7 @@ on_both_databases!(
     announcements_have_one_holder_and_keep_their_order,
     usage_pages_add_open_connections_to_each_day,
     retention_steps_over_runs_that_must_stay,
+    a_thread_and_its_session_go_with_its_last_run,
     a_pruned_ledger_still_verifies_and_receipts_stay_a_week,
     a_backlog_waits_its_turn_and_a_new_retention_reaches_every_instance,
 );
@@ -333,6 +334,23 @@ async fn retention_steps_over_runs_that_must_stay(location: Location) {
         assert_eq!(runs.into_iter().rev().map(|run| run.id).collect::<Vec<_>>(), expected);
     }
     assert_eq!(neighbour.count("runs").await, 1);
+}
+
+async fn a_thread_and_its_session_go_with_its_last_run(location: Location) {
+    let it = Fixture::new(&location, "a").await;
+    for thread in ["over", "private", "resumed"] {
+        it.completed_run(thread, NOW).await;
+    }
+    it.completed_run("resumed", days_later(1)).await;
+    it.execute(
+        r#"UPDATE threads SET doc = '{"is_private":true,' || substr(doc, 2) WHERE thread = 'private'"#,
+    )
+    .await;
+    it.keep_for("a", 2).await;
+    for (day, threads, sessions) in [(1, 3, 3), (2, 2, 1), (3, 1, 0)] {
+        it.prune(days_later(day).plus_secs(1)).await;
+        assert_eq!((it.count("threads").await, it.count("sessions").await), (threads, sessions), "day {day}");
+    }
 }
 
 async fn a_pruned_ledger_still_verifies_and_receipts_stay_a_week(location: Location) {

@@ -127,8 +127,9 @@ fn by_key<R: Stored>(locked: &mut [Locked]) -> Option<Load> {
         for row in rows {
             let (owner, key) = at(&missed, row.get(0)?)?;
             let locked = &mut locked[*owner];
-            R::table(&mut locked.rows)
-                .loaded(key.clone(), R::from_doc(row.get(1)?, key, &locked.known.vault)?);
+            let (table, doc): (_, &[u8]) = (R::table(&mut locked.rows), row.get(1)?);
+            table.note_size(doc.len());
+            table.loaded(key.clone(), R::from_doc(doc, key, &locked.known.vault)?);
         }
         Ok(())
     };
@@ -156,9 +157,12 @@ fn fronts<L: Clone + Eq + Hash + Send + 'static, R: Stored<Key: Ord>>(
         let receive = move |locked: &mut [Locked], rows: Vec<Row>| {
             let mut found = BTreeMap::<i64, Vec<R::Key>>::new();
             for row in rows {
-                let (position, record) = (row.get(0)?, parse::<R>(R::TABLE, row.get(1)?)?);
+                let (position, doc): (_, &[u8]) = (row.get(0)?, row.get(1)?);
+                let record = parse::<R>(R::TABLE, doc)?;
                 found.entry(position).or_default().push(id(&record).clone());
-                R::table(&mut locked[at(&missed, position)?.0].rows).loaded(id(&record).clone(), record);
+                let records = R::table(&mut locked[at(&missed, position)?.0].rows);
+                records.note_size(doc.len());
+                records.loaded(id(&record).clone(), record);
             }
             for (position, mut ids) in found {
                 ids.sort_unstable();

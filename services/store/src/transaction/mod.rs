@@ -2,6 +2,7 @@
 
 pub(crate) mod load;
 mod write;
+mod writer;
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use agenthub_domain::record::InstanceId;
 use agenthub_domain::rows::Rows;
 use agenthub_domain::rules::{Instance, Outcome};
 
+pub use self::writer::Writer;
 use crate::db::Connection;
 use crate::instances::{Found, Known, Which};
 use crate::{Result, Store};
@@ -29,18 +31,21 @@ pub struct Locked {
     /// What to write besides the changed rows. `None` until the rules have decided.
     pub outcome: Option<Outcome>,
     known: Arc<Known>,
+    /// Changes whenever any of its rows does. Random, so that a restored database cannot reuse one.
+    rows_version: i64,
 }
 
 impl Store {
     pub async fn begin(&self, instances: &[InstanceId]) -> Result<Transaction> {
         let mut connection = self.db.begin().await?;
         let found = self.find(&mut connection, Which::Locking(instances)).await?;
-        let locked = found.into_iter().map(|Found { id, known, instance, .. }| Locked {
+        let locked = found.into_iter().map(|Found { id, known, instance, rows_version, .. }| Locked {
             id,
             instance,
             rows: Rows::default(),
             outcome: None,
             known,
+            rows_version,
         });
         Ok(Transaction { store: self.clone(), connection, has_written: false, locked: locked.collect() })
     }
@@ -48,7 +53,7 @@ impl Store {
 
 impl Transaction {
     /// After a failure here, the transaction may or may not have committed.
-    pub async fn commit(self) -> Result<Vec<(InstanceId, Option<Outcome>)>> {
+    pub async fn commit(self) -> Result<Vec<Locked>> {
         // Postgres logs a row lock, and would wait for the disk to commit nothing else. Most activities
         // write nothing, and replies queue behind them.
         if self.has_written {
@@ -56,12 +61,11 @@ impl Transaction {
         } else {
             self.connection.roll_back().await?
         }
-        let outcomes = self.locked.into_iter().map(|Locked { id, outcome, known, .. }| {
+        for Locked { id, outcome, known, .. } in &self.locked {
             if outcome.as_ref().is_some_and(|outcome| !outcome.catalog_changes.is_empty()) {
-                self.store.known.insert(id, known);
+                self.store.known.insert(*id, known.clone());
             }
-            (id, outcome)
-        });
-        Ok(outcomes.collect())
+        }
+        Ok(self.locked)
     }
 }

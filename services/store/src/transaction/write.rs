@@ -6,6 +6,7 @@ use std::sync::Arc;
 use agenthub_domain::record::{
     self, Delivery, Input, InstanceId, Kept, Link, Pending, Receipt, Run, Schedule, Session, Thread,
 };
+use agenthub_domain::rows::Change;
 use agenthub_domain::rules::{Nudge, Outcome};
 use agenthub_domain::tenancy::Usage;
 use agenthub_domain::time::Millis;
@@ -27,7 +28,7 @@ impl Transaction {
     /// Writes the changed rows and the outcomes. A failure here leaves nothing behind.
     pub async fn write(&mut self, now: Millis) -> Result<()> {
         let locked = &mut self.locked[..];
-        let statements = [
+        let tables = [
             changes::<Receipt>(locked),
             changes::<Thread>(locked),
             changes::<Session>(locked),
@@ -41,12 +42,11 @@ impl Transaction {
             changes::<Pending>(locked),
             changes::<record::Connection>(locked),
             changes::<Spooled>(locked),
-            holds(locked),
-            // Before the ledgers, whose update of the instance's row carries the new catalog's version.
-            catalogs(locked),
-            ledgers(locked, now),
         ];
-        let statements: Vec<_> = statements.into_iter().flatten().chain([usage(locked)]).flatten().collect();
+        // The catalogs come before the ledgers, whose update of the instance's row carries the new version.
+        let others = [holds(locked), catalogs(locked), ledgers(locked, now), [usage(locked), None]];
+        let statements: Vec<_> =
+            tables.into_iter().flatten().chain(others.into_iter().flatten()).flatten().collect();
         self.has_written = !statements.is_empty();
         self.connection.write_together(statements).await?;
         self.note_transfers(now).await?;
@@ -55,7 +55,7 @@ impl Transaction {
 
     /// Notes the changed rows of the instances that are being copied.
     async fn note_transfers(&mut self, now: Millis) -> Result<()> {
-        for Locked { id, instance, outcome, rows, known } in &mut self.locked {
+        for Locked { id, instance, outcome, rows, known, .. } in &mut self.locked {
             let Some(outcome) = outcome else { continue };
             let Some(it) = outcome.transfer.as_ref().or(instance.standing.transfer.as_ref()) else {
                 continue;
@@ -157,20 +157,33 @@ async fn move_timers(
     Ok(())
 }
 
-fn changes<R: Stored>(locked: &mut [Locked]) -> [Option<Batch>; 2] {
-    let (mut puts, mut deletes) = (Vec::new(), Vec::new());
+fn changes<R: Stored>(locked: &mut [Locked]) -> [Option<Batch>; 3] {
+    let (mut inserts, mut upserts, mut deletes) = (Vec::new(), Vec::new(), Vec::new());
     for Locked { id, rows, known, .. } in locked {
-        for (key, record) in R::table(rows).changes() {
-            let key_values = values![*id].into_iter().chain(R::key(key));
-            match record {
-                Some(it) => {
-                    puts.push(key_values.chain(it.filters()).chain([it.to_doc(key, &known.vault)]).collect())
+        let (table, mut largest) = (R::table(rows), 0);
+        for (key, Change { row, is_new }) in table.changes() {
+            let mut values = Vec::with_capacity(2 + R::KEY.len() + R::FILTERS.len());
+            values.push((*id).into());
+            values.extend(R::key(key));
+            match row {
+                Some(row) => {
+                    let doc = row.to_doc(key, &known.vault);
+                    largest = largest.max(doc.bytes());
+                    values.extend(row.filters());
+                    values.push(doc);
+                    if *is_new { &mut inserts } else { &mut upserts }.push(values);
                 }
-                None => deletes.push(key_values.collect()),
+                None if *is_new => {}
+                None => deletes.push(values),
             }
         }
+        table.note_size(largest);
     }
-    [Batch::unless_empty(R::delete, deletes), Batch::unless_empty(R::upsert, puts)]
+    [
+        Batch::unless_empty(R::delete, deletes),
+        Batch::unless_empty(R::upsert, upserts),
+        Batch::unless_empty(R::insert, inserts),
+    ]
 }
 
 fn catalogs(locked: &mut [Locked]) -> [Option<Batch>; 2] {
@@ -203,10 +216,13 @@ fn holds(locked: &[Locked]) -> [Option<Batch>; 2] {
 }
 
 /// Appends the decisions, and updates each instance's own row.
-fn ledgers(locked: &[Locked], now: Millis) -> [Option<Batch>; 2] {
+fn ledgers(locked: &mut [Locked], now: Millis) -> [Option<Batch>; 2] {
     let (mut entries, mut instances) = (Vec::new(), Vec::new());
-    for Locked { id, instance, outcome, known, .. } in locked {
-        let Some(outcome) = outcome.as_ref().filter(|it| moves_the_instance(it)) else { continue };
+    for Locked { id, instance, outcome, known, rows, rows_version } in locked {
+        let Some(outcome) = outcome.as_ref().filter(|it| rows.changed_any() || moves_the_instance(it)) else {
+            continue;
+        };
+        *rows_version = rand::random();
         let mut head = instance.ledger.clone();
         let mut stored = instance.standing.stored_bytes + outcome.tally.text_bytes;
         for decision in &outcome.decisions {
@@ -216,12 +232,22 @@ fn ledgers(locked: &[Locked], now: Millis) -> [Option<Batch>; 2] {
         }
         let waiting = instance.standing.waiting_runs + outcome.tally.waiting_runs;
         let (prune_at, applied) = (instance.standing.prune_at(now), i64::from(outcome.state_applied));
-        instances.push(values![*id, known.version, head.seq, head.hash, waiting, stored, prune_at, applied]);
+        instances.push(values![
+            *id,
+            known.version,
+            head.seq,
+            head.hash,
+            waiting,
+            stored,
+            prune_at,
+            applied,
+            *rows_version
+        ]);
     }
     let update =
         "UPDATE instances SET catalog_version = k.column2, ledger_seq = k.column3, ledger_hash = k.column4,
                 waiting_runs = k.column5, stored_bytes = k.column6, prune_at = COALESCE(prune_at, k.column7),
-                review_at = CASE WHEN k.column8 = 0 THEN review_at END
+                review_at = CASE WHEN k.column8 = 0 THEN review_at END, rows_version = k.column9
             FROM {rows} WHERE id = k.column1";
     [Batch::unless_empty(|| APPEND, entries), Batch::unless_empty(|| update, instances)]
 }

@@ -152,6 +152,11 @@ impl Store {
         let ids = &[id];
         let which = if lock { Which::Locking(ids) } else { Which::Ids(ids) };
         let found = self.find(connection, which).await?.pop().ok_or(Error::NoInstance)?;
+        if lock {
+            // The caller may change rows that a `Writer` keeps.
+            let outdate = "UPDATE instances SET rows_version = $2 WHERE id = $1";
+            connection.query(outdate, values![id, rand::random::<i64>()]).await?;
+        }
         let transfer = found.instance.standing.transfer();
         Ok((found, transfer))
     }

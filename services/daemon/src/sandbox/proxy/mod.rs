@@ -6,9 +6,9 @@ mod allowed;
 mod scrub;
 mod shape;
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::Json;
@@ -18,6 +18,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, any};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use tokio::sync::{OnceCell, Semaphore};
@@ -86,7 +87,7 @@ impl Proxy {
 
     /// Why the latest request failed here, if it did. A CLI would report that as some model error.
     pub fn failure(&self) -> Option<Halt> {
-        let refusal = self.last_refusal.lock().unwrap_or_else(PoisonError::into_inner);
+        let refusal = self.last_refusal.lock();
         refusal.as_ref().map(Refusal::describe).map(|(_, code, message)| Halt::failed(code, message))
     }
 
@@ -158,7 +159,7 @@ async fn answer(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
         return error(StatusCode::UNAUTHORIZED, &format!("Send the key in {}.", proxy.api().key_variable()));
     }
     let answer = proxy.forward(route, path, &head, body).await;
-    *proxy.last_refusal.lock().unwrap_or_else(PoisonError::into_inner) = answer.as_ref().err().cloned();
+    *proxy.last_refusal.lock() = answer.as_ref().err().cloned();
     answer.unwrap_or_else(|refusal| match (refusal.describe(), refusal) {
         ((status, _, message), Refusal::Content(way)) => {
             error(status, &format!("{message} See `request{way}`."))

@@ -65,7 +65,7 @@ impl Fixture {
         let repo = repository(root.path());
         sh(&repo, script);
         let token = Token::new("ahd_1");
-        let state = State::open(Some(root.path().join("state")), &token).await.unwrap();
+        let state = State::open(root.path().join("state"), &token).await.unwrap();
         // No home, and so no git identity.
         let path = std::env::vars_os().filter(|(name, _)| name == "PATH");
         let environment = Environment::inherit(path, &token, root.path()).unwrap();

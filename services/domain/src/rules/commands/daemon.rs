@@ -77,6 +77,6 @@ impl Pass<'_> {
             current.move_to(daemon);
             self.requeue_first(&sender.key);
         }
-        self.deliver(sender, input, Some(cause), about.map(|it| &it.id)).into()
+        self.start_or_join(sender, input, Some(cause), about.map(|it| &it.id)).into()
     }
 }

@@ -22,7 +22,7 @@ use agenthub_protocol::question::QuestionState;
 use super::Pass;
 use super::accept::Incoming;
 use super::notice::Notice;
-use super::outbox::Origin;
+use super::posting::Origin;
 use super::wake::Sender;
 use crate::addressed::MAX_COMMANDS;
 use crate::catalog::Agent;

@@ -130,7 +130,7 @@ impl Pass<'_> {
     pub(super) fn continue_command(&mut self, sender: &Sender, arguments: &str) -> Done {
         let text = format!("Continue where you left off.\n\n{arguments}");
         match self.reworded(sender, text.trim_end()) {
-            Ok(input) => self.deliver(sender, input, None, None).into(),
+            Ok(input) => self.start_or_join(sender, input, None, None).into(),
             Err(done) => done,
         }
     }

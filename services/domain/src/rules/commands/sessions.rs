@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Done, code};
 use crate::mention::Invocation;
-use crate::record::{Conversation, Label, Session, SessionKey, Thread};
+use crate::record::{Conversation, Label, Session, SessionKey};
 use crate::rules::Pass;
 use crate::rules::wake::Sender;
 
@@ -31,7 +31,7 @@ impl Pass<'_> {
         };
         let in_use = self.conversations_in_use(sender);
         let (id, now) = (SessionId::from_suffix(self.new_id()), self.now);
-        let session = self.rows.sessions.get_or_put(&sender.key, Session::default);
+        let session = self.rows.sessions.get_or_default(&sender.key);
         if session.conversations.len() >= MAX_CONVERSATIONS {
             let is_spare = |it: &Conversation| it.name.is_none() && !in_use.contains(&it.id);
             let Some(spare) = session.conversations.iter().position(is_spare) else {
@@ -132,8 +132,7 @@ impl Pass<'_> {
         }
         let configured = agent.scope_on(&sender.place.platform_name);
         if !choice.is_empty() {
-            let marks =
-                &mut self.rows.threads.get_or_put(&sender.place.thread_key(), Thread::default).own_sessions;
+            let marks = &mut self.rows.threads.get_or_default(&sender.place.thread_key()).own_sessions;
             marks.retain(|it| *it != mark);
             marks.extend((choice == "on").then_some(mark));
         }

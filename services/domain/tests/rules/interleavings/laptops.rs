@@ -114,7 +114,7 @@ impl Story {
             }
         }
         // A run that has replied by a tool may end without another word, which the witness cannot count.
-        if finish.outcome == Outcome::Completed && self.hub.database.runs[&finish.run].is_aside() {
+        if finish.outcome == Outcome::Completed && self.hub.database.runs[&finish.run].is_daemon_command() {
             finish.text.get_or_insert_with(|| "done".to_owned());
         } else if finish.outcome == Outcome::Completed && finish.text.is_none() {
             self.witness.may_end_silently.insert(finish.run.clone());

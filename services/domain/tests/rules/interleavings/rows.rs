@@ -31,7 +31,7 @@ fn check_run(database: &Database, run: &Run) {
     assert!(run.chain.hop <= HOP_LIMIT, "{run:?}");
     let holder = database.links.iter().find(|(_, link)| link.held.contains(&run.id));
     assert_eq!(run.holder(), holder.map(|(id, _)| *id));
-    if run.is_aside() {
+    if run.is_daemon_command() {
         return assert!(!is_open || is_held, "a command waits: {run:?}");
     }
     assert_eq!(database.threads[&run.place.thread_key()].open.contains(&run.id), is_open, "{run:?}");
@@ -51,7 +51,7 @@ fn check_run(database: &Database, run: &Run) {
 
 fn check_slots(database: &Database) {
     for (daemon, link) in &database.links {
-        let running = link.held.iter().filter(|id| !database.runs[*id].is_aside()).count();
+        let running = link.held.iter().filter(|id| !database.runs[*id].is_daemon_command()).count();
         assert!(running == link.running() && running <= link.slots as usize, "{link:?}");
         let could_take =
             |run: &Run| run.queue.as_ref().is_some_and(|it| it.daemon.is_none_or(|it| it == *daemon));

@@ -10,8 +10,11 @@ use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
+use super::footprint;
 use crate::output::Format;
 use crate::{config, logging, serve, signals};
+
+const MOST_WORKERS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,23 +42,36 @@ fn role(name: &str) -> Result<Role, &'static str> {
     name.trim().parse().map_err(|_| "the roles are ingress, gateway, hub, courier and control")
 }
 
-pub async fn run(args: Args, format: Format) -> Result<()> {
-    let mut config = config::hub(args.config.as_deref())?;
-    logging::init_as(logging::INFORMATIVE, config.telemetry.log_format)?;
+impl Args {
+    pub fn into_config(self) -> Result<serve::Config> {
+    let mut config = config::hub(self.config.as_deref())?;
     let server = &mut config.server;
-    server.listen = args.listen.unwrap_or(server.listen);
-    server.data = args.data.or(server.data.take());
-    server.tls_cert = args.tls_cert.or(server.tls_cert.take());
-    server.tls_key = args.tls_key.or(server.tls_key.take());
-    if !args.roles.is_empty() {
-        server.roles = args.roles.into_iter().collect();
+    server.listen = self.listen.unwrap_or(server.listen);
+    server.data = self.data.or(server.data.take());
+    server.tls_cert = self.tls_cert.or(server.tls_cert.take());
+    server.tls_key = self.tls_key.or(server.tls_key.take());
+    if !self.roles.is_empty() {
+        server.roles = self.roles.into_iter().collect();
     }
+Ok(config)
+}}
+
+/// For a process of a cluster. Handing work from thread to thread costs it a quarter more processor time, so it
+/// is better to add replicas. `None` leaves it to tokio, which takes every core or `TOKIO_WORKER_THREADS`.
+pub fn worker_threads(config: &serve::Config) -> Option<usize> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let is_ours_to_choose = !config.server.roles.is_empty() && std::env::var_os("TOKIO_WORKER_THREADS").is_none();
+    is_ours_to_choose.then_some((cores / 2).clamp(1, MOST_WORKERS))
+}
+
+pub async fn run(config: serve::Config, format: Format) -> Result<()> {
+    logging::init_as(logging::INFORMATIVE, config.telemetry.log_format)?;
     // Each daemon takes a descriptor, and the usual soft limit is 1,024.
     let descriptors = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
 
     let logs_are_json = matches!(config.telemetry.log_format, LogFormat::Json);
-    let served = if server.roles.is_empty() {
+    let served = if config.server.roles.is_empty() {
         self_hosted(config, format).await
     } else {
         in_cluster(config, format).await
@@ -70,6 +86,7 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
 }
 
 async fn in_cluster(config: serve::Config, format: Format) -> Result<()> {
+    footprint::allow_huge_pages(true);
     let (process, addresses) = serve::start_in_cluster(config, signals::shutdown_token()?).await?;
     let listed = if addresses.is_empty() { "no port".to_owned() } else { addresses.join(" and ") };
     format.print(&json!({"addresses": addresses}), format_args!("AgentHub is listening on {listed}"))?;
@@ -106,5 +123,6 @@ async fn self_hosted(config: serve::Config, format: Format) -> Result<()> {
             token_file.display(),
         ),
     )?;
+    tokio::spawn(footprint::shrink_at_rest());
     server.wait().await
 }

@@ -13,30 +13,33 @@
 //! Nothing here depends on the hub's URL. Sessions do not depend on the token either: their ids are
 //! unique among all instances, so several daemons can share the directory.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
+mod files;
+mod lock;
+
+use std::fs::{self, File};
+use std::io::{self};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use agenthub_protocol::Access;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::id::SessionId;
-use atomic_write_file::AtomicWriteFile;
 use etcetera::BaseStrategy;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
 
+use self::files::create_private_dir;
+pub use self::files::{
+    create_ignored_dir, list, read_if_present, remove_if_present, replace_file, write_durably,
+};
+use self::lock::LOCK;
+pub use self::lock::Lock;
 use crate::{Error, text};
 
 /// The lock of a daemon that was just killed can outlive it by a moment.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(1);
 /// Long enough for the attempt before to stop and commit its work.
 const SESSION_PATIENCE: Duration = Duration::from_secs(900);
-const LOCK_POLL: Duration = Duration::from_millis(20);
-const LOCK: &str = "lock";
 const READ: &str = ".read";
 
 pub struct State {
@@ -113,8 +116,7 @@ impl Shared {
 }
 
 impl State {
-    pub async fn open(configured: Option<PathBuf>, token: &Token) -> Result<Self, Error> {
-        let root = configured.or_else(default_root).ok_or(Error::NoHome)?;
+    pub async fn open(root: PathBuf, token: &Token) -> Result<Self, Error> {
         let root = create_layout(&root).map_err(Error::state(root))?;
         let own = daemon_dir(&root, token);
         match Lock::acquire(&own, DAEMON_PATIENCE).await {
@@ -201,94 +203,4 @@ fn create_layout(root: &Path) -> io::Result<PathBuf> {
         create_ignored_dir(&root.join(part))?;
     }
     root.canonicalize()
-}
-
-/// The state directory may lie inside a workspace, whose status and baseline must not show it.
-pub fn create_ignored_dir(dir: &Path) -> io::Result<()> {
-    create_private_dir(dir)?;
-    let ignore = dir.join(".gitignore");
-    if ignore.metadata().is_ok_and(|file| file.len() > 0) { Ok(()) } else { fs::write(ignore, "*\n") }
-}
-
-/// An exclusive lock on a directory. The kernel frees it when its last holder is gone.
-#[derive(Clone)]
-pub struct Lock(Arc<File>);
-
-impl Lock {
-    async fn acquire(dir: &Path, patience: Duration) -> io::Result<Self> {
-        let deadline = Instant::now() + patience;
-        loop {
-            match Self::try_acquire(dir) {
-                Err(error) if Self::may_pass(&error) && Instant::now() < deadline => sleep(LOCK_POLL).await,
-                lock => return lock,
-            }
-        }
-    }
-
-    /// The clean-up moves a directory away under its lock, so the file is opened anew for each try.
-    fn try_acquire(dir: &Path) -> io::Result<Self> {
-        create_private_dir(dir)?;
-        let path = dir.join(LOCK);
-        let file = File::options().read(true).append(true).create(true).mode(0o600).open(&path)?;
-        file.try_lock()?;
-        if file.metadata()?.ino() != path.metadata()?.ino() {
-            return Err(io::ErrorKind::WouldBlock.into());
-        }
-        Ok(Self(Arc::new(file)))
-    }
-
-    fn may_pass(error: &io::Error) -> bool {
-        matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::NotFound)
-    }
-
-    /// The lock as an empty file for a child's stdin or stdout. If the daemon is killed, the child
-    /// goes on holding it, and the next daemon waits for that child.
-    pub fn share(&self) -> io::Result<Stdio> {
-        self.0.try_clone().map(Stdio::from)
-    }
-
-    /// The same, for passing over a socket.
-    pub fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-        std::os::fd::AsFd::as_fd(&self.0)
-    }
-}
-
-fn create_private_dir(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
-}
-
-/// Replaces a file atomically, for the owner's eyes only, and returns once it is on the disk.
-pub async fn write_durably(path: PathBuf, content: impl Into<Vec<u8>>) -> io::Result<()> {
-    let content = content.into();
-    tokio::task::spawn_blocking(move || replace_file(&path, &content)).await?
-}
-
-/// The same, on the caller's thread.
-pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    path.parent().map(create_private_dir).transpose()?;
-    let mut file = AtomicWriteFile::options().mode(0o600).open(path)?;
-    file.write_all(content)?;
-    file.commit()
-}
-
-pub fn read_if_present(path: &Path) -> io::Result<Vec<u8>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        content => content,
-    }
-}
-
-pub fn remove_if_present(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other,
-    }
-}
-
-/// What a directory holds, if it is one.
-pub fn list(dir: &Path) -> io::Result<Vec<PathBuf>> {
-    if !dir.is_dir() {
-        return Ok(Vec::new());
-    }
-    fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect()
 }
