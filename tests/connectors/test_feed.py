@@ -245,8 +245,9 @@ def test_encodings(watch, mark, head, encoding, charset):
         ("", 410, "http 410"),
         (rss("new") + " " * (8 << 20), 200, "over 8388608 bytes"),
         (rss(*range(10_001)), 200, "over 10,000 items"),
+        (channel("<item/>" * 1_100_000), 200, "over 200,000 elements"),
     ],
-    ids=["html", "cut-after-an-item", "cut-in-a-title", "empty", "gone", "too-large", "too-many"],
+    ids=["html", "cut-after-an-item", "cut-in-a-title", "empty", "gone", "too-large", "too-many", "too-costly"],
 )
 def test_a_broken_feed_shows_and_recovers(watch, server, body, status, cause):
     server.serve(rss("old"))

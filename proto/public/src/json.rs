@@ -44,7 +44,11 @@ pub fn blame(error: serde_path_to_error::Error<impl std::fmt::Display>) -> Probl
 
 /// Serialises one of our own types, none of which can fail to serialise.
 pub fn encode(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("protocol and stored types have string keys and no fallible fields")
+    // Room for most rows and frames, which would otherwise be moved several times as they grow.
+    let mut json = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut json, value)
+        .expect("protocol and stored types have string keys and no fallible fields");
+    String::from_utf8(json).expect("JSON is UTF-8")
 }
 
 /// serde blames a missing field on its parent, and names the field only in the message.

@@ -147,6 +147,7 @@ pub struct Verification {
 
 /// Entries from `seq` to `to`, both included.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = LedgerFault)]
 pub struct Fault {
     pub kind: FaultKind,
     pub seq: i64,

@@ -1,14 +1,18 @@
 //! Files that hold secrets or people's words, which no other user of the machine may read.
 
-use std::fs::DirBuilder;
-use std::io::{self, Write};
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt as _};
 use std::path::Path;
 
-use anyhow::{Context, Error, Result};
+use agenthub_protocol::problem::Problem;
+use anyhow::{Context, Error, Result, anyhow, bail};
 use atomic_write_file::AtomicWriteFile;
 use atomic_write_file::unix::OpenOptionsExt as _;
 use serde::de::DeserializeOwned;
+
+/// Of config, rules, policies and secrets. A parser can take 80 times that.
+const LARGEST_FILE: usize = 1 << 20;
 
 /// Replaces `path` atomically and durably, with mode 0600.
 pub fn write_private(path: &Path, contents: &str) -> Result<()> {
@@ -45,16 +49,32 @@ pub fn read_document<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let document = if is_json {
         serde_json::from_str(&text).map_err(Error::from)
     } else {
-        toml::from_str(&text).map_err(Error::from)
+        // The parser's own message quotes the whole line, however long.
+        toml::from_str(&text).map_err(|error| anyhow!("{:.2000}", error.to_string()))
     };
     document.with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// Reads UTF-8 text, without the byte order mark that some editors put before it.
 pub fn read_if_present(path: &Path) -> Result<Option<String>> {
-    match std::fs::read_to_string(path) {
-        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
+    let read = |file| Ok(String::from_utf8(read_up_to(file, "file", LARGEST_FILE)?)?);
+    match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+        file => {
+            let text = file
+                .map_err(Error::from)
+                .and_then(read)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
+        }
     }
+}
+
+pub fn read_up_to(source: impl Read, field: &str, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        bail!(Problem::too_large(field, limit));
+    }
+    Ok(bytes)
 }

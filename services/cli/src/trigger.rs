@@ -3,6 +3,7 @@
 use agenthub_protocol::event::Author;
 use agenthub_protocol::id::DeliveryId;
 use agenthub_protocol::json;
+use agenthub_protocol::limits;
 use agenthub_protocol::name::Key;
 use agenthub_protocol::trigger::Trigger;
 use agenthub_sdk::{Hub, Platform};
@@ -10,6 +11,7 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
 use crate::environment::{SECRET, URL, variable};
+use crate::files::read_up_to;
 use crate::output::Format;
 use crate::owner::listing::joined;
 
@@ -49,7 +51,10 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
     let secret = secret?.trim().parse().with_context(|| format!("{SECRET} is not a platform's secret"))?;
     let platform = Platform::new(Hub::new(hub?.trim())?, secret);
     let text = match text.as_deref() {
-        Some("-") => Some(std::io::read_to_string(std::io::stdin()).context("cannot read the text")?),
+        Some("-") => Some(
+            String::from_utf8(read_up_to(std::io::stdin(), "text", limits::BODY)?)
+                .context("the text is not UTF-8")?,
+        ),
         _ => text,
     };
     let actor = actor.map(|id| Author { id, name: None, role: None, bot: false });

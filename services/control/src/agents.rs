@@ -35,7 +35,7 @@ async fn get_agent(owner: Owner, Path(name): Path) -> Reply {
 /// Create or replace an agent
 #[utoipa::path(
     put, path = "/v1/agents/{name}", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
-    request_body = AgentSpec, responses((status = 200, description = "Replaced", body = Agent), (status = 201, description = "Created", body = Agent)),
+    request_body = Option<AgentSpec>, responses((status = 200, description = "Replaced", body = Agent), (status = 201, description = "Created", body = Agent)),
 )]
 async fn put_agent(owner: Owner, Path(name): Path, body: RawBody) -> Reply {
     owner.change(Operation::PutAgent, name, Some(body)).await

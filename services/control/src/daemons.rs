@@ -65,7 +65,7 @@ async fn delete_daemon(owner: Owner, Path(name): Path) -> Reply {
 /// Replace a daemon's token
 #[utoipa::path(
     post, path = "/v1/daemons/{name}/rotate", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
-    request_body = Rotation, responses((status = 200, description = "OK", body = Daemon)),
+    request_body = Option<Rotation>, responses((status = 200, description = "OK", body = Daemon)),
 )]
 async fn rotate_daemon(owner: Owner, Path(name): Path, body: RawBody) -> Reply {
     owner.change(Operation::RotateDaemon, name, Some(body)).await

@@ -72,7 +72,7 @@ async fn resend_delivery(owner: Owner, Path(id): Path) -> Reply {
 /// Lease the signed callbacks of a platform that has `pull`
 #[utoipa::path(
     post, path = "/v1/platforms/{name}/pull", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
-    request_body = Pull, responses((status = 200, description = "OK", body = Pulled)),
+    request_body = Option<Pull>, responses((status = 200, description = "OK", body = Pulled)),
 )]
 async fn pull(owner: Owner, Path(name): Path, RawBody(body): RawBody) -> Reply {
     let Pull { wait_secs, thread } = if body.is_empty() { Pull::default() } else { json::parse(&body)? };

@@ -30,7 +30,7 @@ async fn get_settings(owner: Owner) -> Reply {
 /// Change some settings
 #[utoipa::path(
     patch, path = "/v1/settings", tag = "owner", security(("owner" = [])),
-    request_body = SettingsPatch, responses((status = 200, description = "OK", body = Settings)),
+    request_body = Option<SettingsPatch>, responses((status = 200, description = "OK", body = Settings)),
 )]
 async fn patch_settings(owner: Owner, body: RawBody) -> Reply {
     owner.change(Operation::PatchSettings, String::new(), Some(body)).await
@@ -39,7 +39,7 @@ async fn patch_settings(owner: Owner, body: RawBody) -> Reply {
 /// Replace the owner token
 #[utoipa::path(
     post, path = "/v1/owner/rotate", tag = "owner", security(("owner" = [])),
-    request_body = Rotation, responses((status = 200, description = "OK", body = OwnerToken)),
+    request_body = Option<Rotation>, responses((status = 200, description = "OK", body = OwnerToken)),
 )]
 async fn rotate_owner_token(State(control): State<Control>, owner: Owner, body: RawBody) -> Reply {
     let answer = owner.commit(Operation::RotateOwner, String::new(), Some(body)).await?;

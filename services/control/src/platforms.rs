@@ -73,7 +73,7 @@ async fn delete_platform(owner: Owner, Path(name): Path) -> Reply {
 /// Replace a platform's secret
 #[utoipa::path(
     post, path = "/v1/platforms/{name}/rotate", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
-    request_body = Rotation, responses((status = 200, description = "OK", body = Platform)),
+    request_body = Option<Rotation>, responses((status = 200, description = "OK", body = Platform)),
 )]
 async fn rotate_platform(owner: Owner, Path(name): Path, body: RawBody) -> Reply {
     owner.change(Operation::RotatePlatform, name, Some(body)).await
@@ -82,7 +82,7 @@ async fn rotate_platform(owner: Owner, Path(name): Path, body: RawBody) -> Reply
 /// Try a connector's credentials on its platform
 #[utoipa::path(
     post, path = "/v1/platforms/{name}/check", tag = "owner", security(("owner" = [])), params(("name" = String, Path)),
-    request_body = CheckRequest, responses((status = 200, description = "OK", body = Checkup)),
+    request_body = Option<CheckRequest>, responses((status = 200, description = "OK", body = Checkup)),
 )]
 async fn check_platform(
     State(control): State<Control>,

@@ -32,7 +32,7 @@ pub(crate) fn routes() -> Routes {
 /// Show what past events would do under today's or a proposed policy and rules. It changes nothing
 #[utoipa::path(
     post, path = "/v1/ledger/replay", tag = "owner", security(("owner" = [])),
-    request_body = Replay, responses((status = 200, description = "OK", body = Page<Replayed>)),
+    request_body = Option<Replay>, responses((status = 200, description = "OK", body = Page<Replayed>)),
 )]
 async fn replay(owner: Owner, RawBody(body): RawBody) -> Reply {
     if body.len() > limits::RULES_BODY {
@@ -101,7 +101,7 @@ async fn replay_one(
 /// Decide a past event again, for real. That needs its text
 #[utoipa::path(
     post, path = "/v1/ledger/replay/{event}", tag = "owner", security(("owner" = [])), params(("event" = String, Path)),
-    request_body = Rerun, responses((status = 200, description = "OK", body = Reran)),
+    request_body = Option<Rerun>, responses((status = 200, description = "OK", body = Reran)),
 )]
 async fn rerun(owner: Owner, Path(event): Path, body: RawBody) -> Reply {
     owner.change(Operation::Rerun, event, Some(body)).await

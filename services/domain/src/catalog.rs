@@ -10,7 +10,6 @@ use agenthub_protocol::name::Name;
 use agenthub_protocol::owner::{AgentSpec, DaemonSpec, PlatformSpec, Scope, Settings};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::signature::Secret;
-use jsonschema::Validator;
 use serde::{Deserialize, Serialize};
 
 use crate::credential::{Rotating, TokenHash};
@@ -40,7 +39,7 @@ pub struct Platform {
     pub secrets: Rotating<Secret>,
     /// Compiled on first use.
     #[serde(skip)]
-    validators: OnceLock<Arc<BTreeMap<Name, Validator>>>,
+    validators: OnceLock<Arc<BTreeMap<Name, schema::Checker>>>,
 }
 
 impl Platform {
@@ -58,7 +57,7 @@ impl Platform {
         self.takes(kind) || (kind == ActionType::Activity && self.spec.watch)
     }
 
-    pub fn validator(&self, action: &Name) -> Option<&Validator> {
+    pub fn validator(&self, action: &Name) -> Option<&schema::Checker> {
         let compile = |(name, action): (&Name, &CustomAction)| {
             Some((name.clone(), schema::compile(&action.schema).ok()?))
         };

@@ -56,11 +56,8 @@ pub(crate) fn check_platform(spec: &PlatformSpec) -> Result<(), Problem> {
     if spec.progress == Progress::Placeholder && !spec.actions.contains(&ActionType::Reply) {
         return Err(Problem::invalid("progress", "a placeholder is a reply, which `actions` lacks"));
     }
-    let patterns: usize = spec.custom_actions.values().map(|action| schema::patterns(&action.schema)).sum();
-    if patterns > schema::MAX_PATTERNS {
-        let why = format!("may have {} patterns in all", schema::MAX_PATTERNS);
-        return Err(Problem::invalid("custom_actions", why));
-    }
+    schema::check_patterns(spec.custom_actions.values().map(|action| &action.schema))
+        .map_err(|why| Problem::invalid("custom_actions", why))?;
     for (name, action) in &spec.custom_actions {
         // It becomes the name of a model's tool.
         if name.as_str().len() > 40

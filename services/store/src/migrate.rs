@@ -18,7 +18,9 @@ pub(crate) async fn run(db: &Db) -> Result<()> {
     match db {
         // SQLite already compares text by its bytes, and changes rows in place.
         Db::Sqlite { writer, .. } => {
-            migrator(|sql| sql.replace(" COLLATE \"C\"", "").replace(" WITH (fillfactor = 50)", "")).run(writer).await?
+            migrator(|sql| sql.replace(" COLLATE \"C\"", "").replace(" WITH (fillfactor = 50)", ""))
+                .run(writer)
+                .await?
         }
         Db::Postgres(pool) => migrator(str::to_owned).run(pool).await?,
     }

@@ -452,4 +452,12 @@ async fn keyed_statements_use_their_whole_key(location: Location) {
     check::<Link>(&it.store, &DaemonId(1)).await;
     check::<Delivery>(&it.store, &delivery).await;
     check::<Arc<Callback>>(&it.store, &delivery).await;
+
+    // Which index the planner takes for a small table is a toss-up, so none but the key's may be open to it.
+    let indexes =
+        include_str!("../migrations/0001_initial.sql").lines().filter(|it| it.starts_with("CREATE INDEX"));
+    for table in &crate::transfer::TABLES {
+        let mut rivals = indexes.clone().filter(|it| it.contains(&format!(" ON {} (instance", table.name)));
+        assert_eq!(rivals.find(|it| !it.contains(" WHERE ")), None);
+    }
 }

@@ -44,7 +44,10 @@ impl Store {
             ),
         ];
         // One query, since this is most of what a hub does at rest.
-        let parts = kinds.iter().enumerate().map(|(kind, (sql, _))| format!("SELECT *, CAST({kind} AS BIGINT) FROM ({sql}) AS due"));
+        let parts = kinds
+            .iter()
+            .enumerate()
+            .map(|(kind, (sql, _))| format!("SELECT *, CAST({kind} AS BIGINT) FROM ({sql}) AS due"));
         let sql = Vec::from_iter(parts).join(" UNION ALL ");
         let rows = self.db.reader().await?.query(&sql, values![now, limit]).await?;
         let read = |row: &Row| Ok((InstanceId(row.get(0)?), kinds[row.get::<i64>(2)? as usize].1(row)?));

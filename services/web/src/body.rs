@@ -30,8 +30,8 @@ impl RawBody {
         if body.size_hint().lower() > limit as u64 {
             return Err(too_large(body, limit, patience));
         }
-        match timeout(patience, Limited::new(&mut body, limit).collect()).await {
-            Ok(Ok(collected)) => Ok(Self(collected.to_bytes())),
+        match timeout(patience, gather(Limited::new(&mut body, limit))).await {
+            Ok(Ok(bytes)) => Ok(Self(bytes)),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(body, limit, patience)),
             Ok(Err(_)) => Err(Problem::new(Code::MalformedRequest, "the body ended early").into()),
             Err(_) => Err(Problem::new(
@@ -41,6 +41,15 @@ impl RawBody {
             .into()),
         }
     }
+}
+
+/// `collect` would keep each chunk, and with it a read buffer: 40 MiB for a body sent a byte at a time.
+async fn gather<B: HttpBody<Data = Bytes> + Unpin>(mut body: B) -> Result<Bytes, B::Error> {
+    let mut bytes = Vec::with_capacity(body.size_hint().lower().min(16 << 10) as usize);
+    while let Some(frame) = body.frame().await {
+        bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
+    }
+    Ok(bytes.into())
 }
 
 /// Refuses at once, but reads on for a while: closing under a sender that is still writing resets

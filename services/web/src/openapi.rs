@@ -2,6 +2,7 @@
 
 use agenthub_protocol::callback::{Callback, CallbackAnswer};
 use agenthub_protocol::problem::Problem;
+use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{ApiKey, ApiKeyValue, HttpAuthScheme, HttpBuilder, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
@@ -20,7 +21,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
 struct Common;
 
 /// Completes the roles' merged paths: credentials, and the problem document as every call's error.
-pub fn document(paths: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
+pub fn document(paths: utoipa::openapi::OpenApi) -> String {
     let mut document = Common::openapi().merge_from(paths);
     let components = document.components.get_or_insert_default();
     for (name, format) in [
@@ -58,5 +59,34 @@ pub fn document(paths: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
             operation.responses.responses.insert("default".to_owned(), refusal.clone().into());
         }
     }
-    document
+    let mut document = json!(document);
+    let schemas = document["components"]["schemas"].clone();
+    correct(&mut document, &schemas);
+    format!("{document:#}\n")
+}
+
+/// Where utoipa says something other than what serde does.
+fn correct(node: &mut Value, schemas: &Value) {
+    if node["minimum"] == 0 && node["format"] == "int32" {
+        (node["format"], node["maximum"]) = ("int64".into(), u32::MAX.into());
+    } else if node["minimum"] == 0 && node["format"] == "int64" && node["maximum"].is_null() {
+        node.as_object_mut().map(|it| it.remove("format"));
+    }
+    // A type that refuses unknown fields takes its neighbours' once it is flattened into another.
+    for part in node.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten() {
+        let named = &schemas[part["$ref"].as_str().and_then(|it| it.rsplit('/').next()).unwrap_or_default()];
+        if named["additionalProperties"] == false {
+            *part = named.clone();
+            part.as_object_mut().map(|it| it.remove("additionalProperties"));
+        }
+    }
+    match node {
+        Value::Object(fields) => {
+            // A set takes an item twice.
+            fields.remove("uniqueItems");
+            fields.values_mut().for_each(|it| correct(it, schemas));
+        }
+        Value::Array(items) => items.iter_mut().for_each(|it| correct(it, schemas)),
+        _ => {}
+    }
 }

@@ -4,11 +4,11 @@ mod mcp;
 mod thread;
 mod tools;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
+use crate::files::read_up_to;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::limits;
-use agenthub_protocol::problem::Problem;
 use agenthub_sdk::{Hub, RunClient};
 use anyhow::{Context, Result, bail};
 
@@ -59,13 +59,4 @@ pub async fn run(command: Command, format: Format) -> Result<()> {
 fn read_standard_input() -> Result<String> {
     let text = String::from_utf8(read_up_to(io::stdin(), "text", limits::REPLY_TEXT)?);
     Ok(text.context("standard input is not UTF-8 text")?.trim_end_matches(['\r', '\n']).to_owned())
-}
-
-fn read_up_to(source: impl Read, field: &str, limit: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > limit {
-        bail!(Problem::too_large(field, limit));
-    }
-    Ok(bytes)
 }

@@ -109,7 +109,7 @@ pub struct Fields {
 type CustomActions = BTreeMap<Name, CustomAction>;
 
 fn read_custom_actions(path: &str) -> Result<CustomActions> {
-    Ok(json::parse(&std::fs::read(path)?)?)
+    Ok(json::parse(crate::files::read(path.as_ref())?.as_bytes())?)
 }
 
 impl Fields {

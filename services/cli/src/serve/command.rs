@@ -44,23 +44,25 @@ fn role(name: &str) -> Result<Role, &'static str> {
 
 impl Args {
     pub fn into_config(self) -> Result<serve::Config> {
-    let mut config = config::hub(self.config.as_deref())?;
-    let server = &mut config.server;
-    server.listen = self.listen.unwrap_or(server.listen);
-    server.data = self.data.or(server.data.take());
-    server.tls_cert = self.tls_cert.or(server.tls_cert.take());
-    server.tls_key = self.tls_key.or(server.tls_key.take());
-    if !self.roles.is_empty() {
-        server.roles = self.roles.into_iter().collect();
+        let mut config = config::hub(self.config.as_deref())?;
+        let server = &mut config.server;
+        server.listen = self.listen.unwrap_or(server.listen);
+        server.data = self.data.or(server.data.take());
+        server.tls_cert = self.tls_cert.or(server.tls_cert.take());
+        server.tls_key = self.tls_key.or(server.tls_key.take());
+        if !self.roles.is_empty() {
+            server.roles = self.roles.into_iter().collect();
+        }
+        Ok(config)
     }
-Ok(config)
-}}
+}
 
 /// For a process of a cluster. Handing work from thread to thread costs it a quarter more processor time, so it
 /// is better to add replicas. `None` leaves it to tokio, which takes every core or `TOKIO_WORKER_THREADS`.
 pub fn worker_threads(config: &serve::Config) -> Option<usize> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let is_ours_to_choose = !config.server.roles.is_empty() && std::env::var_os("TOKIO_WORKER_THREADS").is_none();
+    let is_ours_to_choose =
+        !config.server.roles.is_empty() && std::env::var_os("TOKIO_WORKER_THREADS").is_none();
     is_ours_to_choose.then_some((cores / 2).clamp(1, MOST_WORKERS))
 }
 

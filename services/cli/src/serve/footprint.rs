@@ -16,7 +16,8 @@ pub fn allow_huge_pages(_allowed: bool) {
 }
 
 pub(super) async fn shrink_at_rest() -> Infallible {
-    let clocks = || (Instant::now(), Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default());
+    let clocks =
+        || (Instant::now(), Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default());
     let mut last = clocks();
     let is_resting = move || {
         let (since, used) = std::mem::replace(&mut last, clocks());

@@ -149,7 +149,7 @@ impl Process {
                         provider,
                     };
                     let console = Console::new(config.console.clone(), parts)?;
-                    router = router.merge(api).merge(console.router()).merge(routes::openapi()?);
+                    router = router.merge(api).merge(console.router()).merge(routes::openapi());
                     self.readiness.needs(move || control.is_linked());
                 }
                 Role::Hub => {}

@@ -1,14 +1,12 @@
 //! The routes that belong to no role: probes, metrics and the OpenAPI document.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use agenthub_protocol::problem::Problem;
 use agenthub_store::Store;
 use agenthub_telemetry::{Telemetry, metrics};
 use agenthub_web::{ReadTimeout, Refusal};
-use anyhow::Result;
-use axum::body::Bytes;
 use axum::extract::{MatchedPath, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -74,14 +72,16 @@ pub(super) fn private(readiness: Readiness, telemetry: Telemetry) -> Router {
 }
 
 /// One document for every deployment, so that clients can be generated from any.
-pub(super) fn openapi() -> Result<Router> {
-    let paths = agenthub_ingress::openapi()
-        .merge_from(agenthub_gateway::openapi())
-        .merge_from(agenthub_control::openapi())
-        .merge_from(agenthub_control::provider::openapi());
-    let document = Bytes::from(agenthub_web::document(paths).to_pretty_json()? + "\n");
-    Ok(Router::new()
-        .route("/v1/openapi.json", get(async move || agenthub_web::json(StatusCode::OK, document))))
+pub(super) fn openapi() -> Router {
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
+        let paths = agenthub_ingress::openapi()
+            .merge_from(agenthub_gateway::openapi())
+            .merge_from(agenthub_control::openapi())
+            .merge_from(agenthub_control::provider::openapi());
+        agenthub_web::document(paths)
+    });
+    Router::new()
+        .route("/v1/openapi.json", get(async || agenthub_web::json(StatusCode::OK, DOCUMENT.as_str())))
 }
 
 /// By the route's pattern, which holds no instance's name or id.

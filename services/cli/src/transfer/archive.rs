@@ -20,8 +20,10 @@ use crate::{files, signals};
 
 /// That of age's own program: a second or so, and 256 MiB. Left alone, the library goes by this machine's speed.
 const WORK_FACTOR: u8 = 18;
-/// 4 GiB, which is also where age's own program stops.
-const MOST_WORK_FACTOR: u8 = 22;
+/// 1 GiB.
+const MOST_WORK_FACTOR: u8 = 20;
+/// One for a passphrase takes about 150. The library would read any amount.
+const MOST_HEADER_BYTES: usize = 1024;
 const SHORTEST_PASSPHRASE: usize = 8;
 
 #[derive(clap::Args)]
@@ -180,8 +182,10 @@ impl Archive {
     fn open(path: &Path, passphrase: SecretString) -> Result<Self> {
         let mut identity = scrypt::Identity::new(passphrase);
         identity.set_max_work_factor(MOST_WORK_FACTOR);
-        let opened = Decryptor::new_buffered(BufReader::new(File::open(path)?))
-            .and_then(|it| it.decrypt([&identity as _].into_iter()));
+        let mut file = BufReader::with_capacity(64 << 10, File::open(path)?);
+        let header_ends = file.fill_buf()?.windows(5).take(MOST_HEADER_BYTES).any(|it| it == b"\n--- ");
+        ensure!(header_ends, "it is not an export, or it is cut short or altered");
+        let opened = Decryptor::new_buffered(file).and_then(|it| it.decrypt([&identity as _].into_iter()));
         match opened {
             Ok(reader) => Ok(Self(BufReader::new(reader))),
             Err(DecryptError::DecryptionFailed) => bail!("the passphrase is wrong, or the file was altered"),

@@ -11,6 +11,7 @@ use feed_rs::model::{self, Entry};
 use reqwest::{Method, StatusCode};
 use ring::digest::{SHA256, digest};
 use serde_json::json;
+use tokio::sync::Semaphore;
 use url::Url;
 
 use crate::http::{self, Answer, TIMEOUT};
@@ -24,12 +25,16 @@ const POLL_EVERY_SECS: u32 = 15 * 60;
 const MOST_BYTES: usize = 8 << 20;
 const MOST_REDIRECTS: usize = 5;
 const MOST_ITEMS: usize = 10_000;
+const MOST_PARTS: usize = 200_000;
 /// Of those that have left the feed, since some come back.
 const MOST_REMEMBERED: usize = 1000;
 /// The rest wait for the next poll.
 const TRIGGERS_A_POLL: usize = 50;
 /// Each cursor, with the header that sends it back.
 const VALIDATORS: [(&str, &str); 2] = [("etag", "if-none-match"), ("last-modified", "if-modified-since")];
+
+/// One at a time, which bounds their memory.
+static PARSING: Semaphore = Semaphore::const_new(1);
 
 pub(crate) struct Feed;
 
@@ -91,11 +96,22 @@ fn with_charset_declared(answer: Answer) -> Vec<u8> {
     }
 }
 
+/// The parser takes up to a kilobyte for each element or object, so they are counted first.
+fn has_too_many_parts(document: &[u8]) -> bool {
+    let opens = |pair: &&[u8]| matches!(pair, [b'{', _] | [b'<', ..=b'.' | b'0'..]);
+    document.windows(2).filter(opens).nth(MOST_PARTS).is_some()
+}
+
 async fn parse(url: &Url, answer: Answer) -> Result<model::Feed> {
+    if has_too_many_parts(&answer.body) {
+        return Err(Error::refused("the feed has over 200,000 elements"));
+    }
+    let turn = PARSING.acquire().await;
     // Without the password and the query, which a relative link would carry into a trigger.
     let base = url.origin().ascii_serialization() + url.path();
     // Left alone, the parser makes up a new id at each poll for an item that has none.
     let parse = move || {
+        let _turn = turn;
         feed_rs::parser::Builder::new()
             .base_uri(Some(&base))
             .id_generator(|_, _, _| String::new())

@@ -34,7 +34,7 @@ pub(super) fn routes() -> Routes {
 /// Check whether this instance could take another, and whether this hub can reach one. It changes nothing
 #[utoipa::path(
     post, path = "/v1/transfer/check", tag = "transfer", security(("owner" = [])),
-    request_body = TransferCheck, responses((status = 200, description = "OK", body = Findings)),
+    request_body = Option<TransferCheck>, responses((status = 200, description = "OK", body = Findings)),
 )]
 async fn check_transfer(
     State(control): State<Control>,

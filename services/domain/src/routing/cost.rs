@@ -53,7 +53,7 @@ impl AddAssign for Cost {
 }
 
 /// How many places in a pattern a search can be at, which bounds its work for each byte.
-pub(super) fn places_in(pattern: &Hir) -> u64 {
+pub(crate) fn places_in(pattern: &Hir) -> u64 {
     match pattern.kind() {
         HirKind::Empty | HirKind::Look(_) | HirKind::Class(_) => 1,
         HirKind::Literal(literal) => literal.0.len() as u64,
@@ -66,7 +66,7 @@ pub(super) fn places_in(pattern: &Hir) -> u64 {
 }
 
 /// How many classes a pattern may have to fold across all of Unicode, which takes milliseconds each.
-pub(super) fn costly_classes(pattern: &Ast) -> usize {
+pub(crate) fn costly_classes(pattern: &Ast) -> usize {
     ast::visit(pattern, Classes::default()).unwrap_or_else(|never| match never {})
 }
 

@@ -7,7 +7,7 @@
 mod book;
 mod check;
 mod condition;
-mod cost;
+pub(crate) mod cost;
 mod facts;
 mod render;
 mod template;

@@ -25,7 +25,8 @@ const LEAST_PAUSE: Duration = Duration::from_secs(60 * 60);
 
 const SCHEDULE: &str = "UPDATE instances SET prune_at = $2 WHERE id = $1";
 /// For `{rows}` that begin with instance, platform and thread.
-const RUNS_IN_THREAD: &str = "SELECT 1 FROM runs WHERE instance = column1 AND thread <> '' AND thread = column3";
+const RUNS_IN_THREAD: &str =
+    "SELECT 1 FROM runs WHERE instance = column1 AND thread <> '' AND thread = column3";
 const SCHEDULES_IN_THREAD: &str = "SELECT 1 FROM schedules WHERE instance = column1 AND thread = column3";
 
 /// What a batch left of one kind of row.
@@ -175,7 +176,8 @@ impl Batch<'_> {
     }
 
     async fn receipts(&mut self, retention: Duration) -> Result<Left> {
-        let oldest = "SELECT at, platform, receipt FROM receipts WHERE instance = $1 AND at >= 0 ORDER BY at LIMIT $2";
+        let oldest =
+            "SELECT at, platform, receipt FROM receipts WHERE instance = $1 AND at >= 0 ORDER BY at LIMIT $2";
         let (expired, left) = self.expired_front(oldest, retention).await?;
         let keys = expired.iter().map(|row| Ok(values![self.id, row.get::<i64>(1)?, row.get::<&str>(2)?]));
         self.transaction.batch(&Receipt::delete(), keys.collect::<Result<_>>()?).await?;

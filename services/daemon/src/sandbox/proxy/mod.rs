@@ -12,12 +12,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, any};
+use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
@@ -102,7 +103,14 @@ impl Proxy {
         let count = |sent| (sent < self.most_requests).then(|| sent + 1);
         self.requests.try_update(Relaxed, Relaxed, count).map_err(Refusal::Cap)?;
         let _turn = self.turns.acquire().await;
-        let body = cut_down(&route, &to_bytes(body, LARGEST_REQUEST).await.map_err(|_| Refusal::TooLarge)?)?;
+        // Copied as it comes: a chunk that is kept holds a whole read buffer, however small it is.
+        let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+        while let Some(chunk) = chunks.next().await {
+            let fits = |chunk: &Bytes| bytes.len() + chunk.len() <= LARGEST_REQUEST;
+            let chunk = chunk.ok().filter(fits).ok_or(Refusal::TooLarge)?;
+            bytes.extend_from_slice(&chunk);
+        }
+        let body = cut_down(&route, &bytes)?;
 
         let mut url = self.upstream.url.clone();
         url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
