@@ -28,6 +28,7 @@ use crate::value::{Value, values};
 use crate::{Directory, Error, Location, MasterKey, Store, Writer};
 
 const NOW: Millis = Millis(1_800_000_000_000);
+const GATEWAY: &str = "gateway";
 
 macro_rules! on_both_databases {
     ($($test:ident),* $(,)?) => {$(
@@ -47,6 +48,7 @@ macro_rules! on_both_databases {
 }
 
 mod console;
+mod fuzz;
 mod provider;
 
 on_both_databases!(
@@ -119,7 +121,8 @@ impl Fixture {
 
     async fn commit_by(&self, writer: &mut Writer, command: Command) -> Answer {
         let mut transaction = writer.begin(&[self.id]).await.unwrap();
-        let world = World { now: NOW, seed: rand::random(), ..World::default() };
+        let gateways = Arc::new([GATEWAY.into()].into());
+        let world = World { now: NOW, seed: rand::random(), gateways, ..World::default() };
         while transaction.locked[0].outcome.is_none() {
             transaction.load_missed(NOW).await.unwrap();
             let locked = &mut transaction.locked[0];

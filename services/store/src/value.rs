@@ -4,6 +4,7 @@ use agenthub_domain::catalog::{DaemonId, PlatformId};
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::{InstanceId, Queue};
 use agenthub_domain::time::Millis;
+use agenthub_protocol::problem::Problem;
 
 use crate::console::PersonId;
 
@@ -16,6 +17,16 @@ pub(crate) enum Value {
 }
 
 impl Value {
+    /// Postgres cannot hold NUL in text, and its own error would pass for an outage. An import can bring one.
+    pub(crate) fn checked(self) -> Result<Self, Problem> {
+        match &self {
+            Self::Text(Some(text)) if text.contains('\0') => {
+                Err(Problem::invalid("body", "contains a NUL character"))
+            }
+            _ => Ok(self),
+        }
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Int(_) => size_of::<i64>(),

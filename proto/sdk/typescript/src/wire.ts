@@ -156,7 +156,7 @@ export interface components {
         HistoryCallback: {
             after?: string | null;
             /**
-             * Format: int32
+             * Format: int64
              * @description No more than this much is used, newest first.
              */
             max_bytes: number;
@@ -230,7 +230,7 @@ export interface components {
             detail?: string;
             /** @description The path of the offending field, such as `author.id`. */
             field?: string | null;
-            /** Format: int32 */
+            /** Format: int64 */
             status: number;
             title?: string;
         };

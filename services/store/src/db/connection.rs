@@ -205,26 +205,26 @@ pub(super) fn in_time<T>(call: impl Future<Output = sqlx::Result<T>>) -> impl Fu
     async { Ok(tokio::time::timeout(ANSWER_TIMEOUT, call).await.map_err(|_| Error::Timeout)??) }
 }
 
-fn bind<A: Arguments>(arguments: &mut A, value: Value) -> Result<(), sqlx::Error>
+fn bind<A: Arguments>(arguments: &mut A, value: Value) -> Result<()>
 where
     Option<i64>: sqlx::Encode<'static, A::Database> + Type<A::Database>,
     Option<String>: sqlx::Encode<'static, A::Database> + Type<A::Database>,
     Vec<u8>: sqlx::Encode<'static, A::Database> + Type<A::Database>,
 {
-    match value {
+    let added = match value.checked()? {
         Value::Int(number) => arguments.add(number),
         Value::Text(text) => arguments.add(text),
         Value::Blob(bytes) => arguments.add(bytes),
-    }
-    .map_err(sqlx::Error::Encode)
+    };
+    Ok(added.map_err(sqlx::Error::Encode)?)
 }
 
 /// A column's values are all of one kind.
-fn add_arrays(arguments: &mut PgArguments, rows: Vec<Vec<Value>>, width: usize) -> Result<(), sqlx::Error> {
+fn add_arrays(arguments: &mut PgArguments, rows: Vec<Vec<Value>>, width: usize) -> Result<()> {
     let mut columns = vec![(Vec::new(), Vec::new(), Vec::new()); width];
     for row in rows {
         for ((numbers, texts, blobs), value) in columns.iter_mut().zip(row) {
-            match value {
+            match value.checked()? {
                 Value::Int(number) => numbers.push(number),
                 Value::Text(text) => texts.push(text),
                 Value::Blob(bytes) => blobs.push(bytes),
