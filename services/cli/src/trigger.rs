@@ -1,7 +1,7 @@
 //! `agenthub trigger`: for a script or a CI job that has a platform's secret.
 
 use agenthub_protocol::event::Author;
-use agenthub_protocol::id::DeliveryId;
+use agenthub_protocol::id::{DeliveryId, RunId};
 use agenthub_protocol::json;
 use agenthub_protocol::limits;
 use agenthub_protocol::name::Key;
@@ -43,10 +43,13 @@ pub struct Args {
     /// The id of the callback that led to it, which counts it against the hop limit
     #[arg(long, value_name = "ID")]
     delivery: Option<DeliveryId>,
+    /// The id of the run that led to it, likewise
+    #[arg(long, value_name = "ID")]
+    run: Option<RunId>,
 }
 
 pub async fn run(args: Args, format: Format) -> Result<()> {
-    let Args { kind, subject, id, actor, title, text, url, data, delivery } = args;
+    let Args { kind, subject, id, actor, title, text, url, data, delivery, run } = args;
     let [hub, secret] = [URL, SECRET].map(|name| variable(name).with_context(|| format!("set {name}")));
     let secret = secret?.trim().parse().with_context(|| format!("{SECRET} is not a platform's secret"))?;
     let platform = Platform::new(Hub::new(hub?.trim())?, secret);
@@ -59,7 +62,7 @@ pub async fn run(args: Args, format: Format) -> Result<()> {
     };
     let actor = actor.map(|id| Author { id, name: None, role: None, bot: false });
     let data = data.unwrap_or_default();
-    let trigger = Trigger { subject, id, actor, title, text, url, data, delivery, ..Trigger::new(kind) };
+    let trigger = Trigger { subject, id, actor, title, text, url, data, delivery, run, ..Trigger::new(kind) };
     let accepted = platform.trigger(&trigger).await?;
     let how = if accepted.duplicate { "Already accepted" } else { "Accepted" };
     let rules = if accepted.rules.is_empty() { "no rule".to_owned() } else { joined(&accepted.rules) };

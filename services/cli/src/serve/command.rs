@@ -96,7 +96,9 @@ async fn in_cluster(config: serve::Config, format: Format) -> Result<()> {
 }
 
 async fn self_hosted(config: serve::Config, format: Format) -> Result<()> {
-    let has_own_folder = config.server.data.is_some();
+    // `--data` dials the address that the hub listens on, which its certificate does not name.
+    let has_tls = config.server.tls_cert.is_some();
+    let has_own_folder = config.server.data.is_some() && !has_tls;
 
     // Anywhere else, such as in a container, the output is a log that others read, and they could use the link.
     let shows_link = config.server.listen.ip().is_loopback() || std::io::stdout().is_terminal();
@@ -106,6 +108,11 @@ async fn self_hosted(config: serve::Config, format: Format) -> Result<()> {
     let data_flag = if has_own_folder { format!(" --data {:?}", server.data) } else { String::new() };
     let root =
         public_root.unwrap_or_else(|| server.url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]"));
+    let login = if has_tls {
+        format!("Log in with: agenthub login {root} --token-file {token_file:?}\n")
+    } else {
+        String::new()
+    };
     // A hub whose disk is full must still start.
     let link = if shows_link { server.console_link(&root).await.ok() } else { None };
     let console = match &link {
@@ -117,7 +124,7 @@ async fn self_hosted(config: serve::Config, format: Format) -> Result<()> {
         format_args!(
             "AgentHub is listening on {}\n\
              The owner token is in {}\n\
-             {console}\n\
+             {login}{console}\n\
              Or, in another terminal:\n  \
              agenthub daemon pair laptop --agent claude{data_flag}\n  \
              agenthub platform add tracker --callback URL --visibility private --agent claude{data_flag}",

@@ -50,7 +50,7 @@ impl Tolerance {
         let mut obstacles = findings.obstacles.clone();
         if !findings.refused_callbacks.is_empty() && !self.ignore_callbacks {
             obstacles.push(format!(
-                "the target's address guard refuses the callback of {}. Give it a public URL, or have the target's \
+                "the target's address guard refuses the URL of {}. Give each a public one, or have the target's \
                  `courier.allow` list it, or add `--ignore-callbacks`",
                 joined(&findings.refused_callbacks)
             ));

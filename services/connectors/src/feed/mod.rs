@@ -43,7 +43,7 @@ impl Platform for Feed {
     async fn check(&self, site: &Site, _: &str, _: bool, checkup: &mut Checkup) -> Result<()> {
         let (url, answer) = fetch(site, &Cursors::new()).await?;
         let count = parse(&url, answer).await?.entries.len();
-        checkup.notes.push(format!("It has {count} items now. Each later one is a trigger of the kind `feed.item`, for `agenthub rules` to act on."));
+        checkup.notes.push(format!("Items now: {count}. Each later one is a trigger of the kind `feed.item`, for `agenthub rules` to act on."));
         Ok(())
     }
 

@@ -50,7 +50,8 @@ impl Addressing {
         }
         let prose = prose(&candidates.marked_text());
         // Chinese has no spaces, so its punctuation has to end a URL too.
-        let is_gap = |c: char| c.is_whitespace() || "，。、；：！？（）【】「」“”".contains(c);
+        let is_gap =
+            |c: char| c.is_whitespace() || (!c.is_ascii() && "，。、；：！？（）【】「」“”".contains(c));
         let words = prose
             .lines()
             .enumerate()

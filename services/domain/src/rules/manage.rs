@@ -90,7 +90,7 @@ impl Pass<'_> {
         } else if run.text_erased {
             Some("the hub no longer has this run's text; mention the agent again")
         } else if run.holder().is_some() {
-            Some("the daemon has not let go of this run yet; try again once it is connected")
+            Some("its daemon is still stopping it, or is offline; try again once it has let go")
         } else if self.orphaned(run).is_some() {
             Some("this run's platform or agent was deleted")
         } else {
