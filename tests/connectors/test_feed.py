@@ -340,7 +340,7 @@ def test_platform_add_and_platform_test_read_the_feed(hub, server):
     assert "not a feed" in hub.run_cli(*add, status=1)
     assert hub.call("GET", "/platforms")["items"] == []
     server.serve(RSSHUB)
-    assert "It has 2 items" in hub.run_cli(*add)
-    assert "It has 2 items" in hub.run_cli("platform", "test", "feed")
+    assert "Items now: 2." in hub.run_cli(*add)
+    assert "Items now: 2." in hub.run_cli("platform", "test", "feed")
     server.serve("", 410)
     assert "http 410" in hub.run_cli("platform", "test", "feed", status=1)
