@@ -1,32 +1,25 @@
 //! `export`, `import` and `resume`.
 
 use std::fs;
-use std::path::Path;
-use std::time::Duration;
 
 use age::scrypt;
 use serde_json::{Value, json};
 
 use super::{Furnished, assert_empty, assert_ledger_intact, seen, state_of};
 use crate::cli::shell::{Shell, assert_says, mode};
-use crate::harness::{
-    Answer, Backend, Cluster, Daemon, Finished, Hub, Instance, Sender, Stage, assert_has, mention,
-    on_every_backend, text,
-};
+use crate::harness::{Backend, Cluster, Finished, Hub, Instance, Stage, mention, on_every_backend, text};
 
 const PASSPHRASE: &str = "correct horse";
-const A_YEAR: u64 = 365 * 86_400;
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 
 on_every_backend!(a_restore_is_whole_and_starts_paused);
 
-fn owning(instance: &Instance) -> Shell {
+pub(super) fn owning(instance: &Instance) -> Shell {
     let shell =
         Shell::new().with("AGENTHUB_URL", instance.url()).with("AGENTHUB_TOKEN", instance.owner_token());
     shell.with("AGENTHUB_PASSPHRASE", PASSPHRASE)
 }
 
-async fn export(instance: &Instance) -> Vec<u8> {
+pub(super) async fn export(instance: &Instance) -> Vec<u8> {
     let shell = owning(instance);
     shell.run("export backup.age").await.success();
     assert_eq!(mode(shell.home().join("backup.age")), 0o600);
@@ -40,13 +33,13 @@ async fn import(instance: &Instance, file: &[u8]) -> Finished {
 }
 
 /// With little work to open it again.
-fn sealed(pages: &str) -> Vec<u8> {
+pub(super) fn sealed(pages: &str) -> Vec<u8> {
     let mut recipient = scrypt::Recipient::new(PASSPHRASE.into());
     recipient.set_work_factor(4);
     age::encrypt(&recipient, pages.as_bytes()).unwrap()
 }
 
-fn opened(file: &[u8]) -> String {
+pub(super) fn opened(file: &[u8]) -> String {
     let mut identity = scrypt::Identity::new(PASSPHRASE.into());
     identity.set_max_work_factor(18);
     String::from_utf8(age::decrypt(&identity, file).unwrap()).unwrap()
@@ -63,11 +56,6 @@ async fn a_restore_is_whole_and_starts_paused(backend: Backend) {
     stage.hub.kill();
     stage.tracker.answer_status(204);
     let tries = stage.tracker.tries(json!({})).len();
-    if let Ok(folder) = std::env::var("AGENTHUB_KEEP_EXPORT") {
-        let credentials = json!({"secret": stage.tracker.sender().secret, "daemon": stage.laptop.token});
-        fs::write(Path::new(&folder).join("export.jsonl"), opened(&file)).unwrap();
-        fs::write(Path::new(&folder).join("credentials.json"), credentials.to_string()).unwrap();
-    }
 
     assert_says(&import(&copy, &file).await.success(), &["paused", "agenthub resume"]);
     assert_eq!(seen(&copy).await[..5], before[..5]);
@@ -136,37 +124,4 @@ async fn a_suspended_owner_can_export_and_not_import() {
     act("bob", "resume").await.expect(200);
     import(&bob, &file).await.success();
     assert_eq!(state_of(&bob).await, "paused");
-}
-
-/// Each folder has what a released version exported. `docs/testing.md` says how to add one.
-#[tokio::test]
-async fn every_released_format_opens_whole() {
-    for format in 1..=agenthub_protocol::transfer::FORMAT {
-        let read = |name| fs::read_to_string(format!("{FIXTURES}/export-{format}/{name}")).unwrap();
-        let credentials: Value = serde_json::from_str(&read("credentials.json")).unwrap();
-        let mut hub = Hub::builder(Backend::Sqlite).config("courier.allow", "[]").start().await;
-        // So that the test does today what it will do once the file is old.
-        hub.restart_later(Duration::from_secs(A_YEAR)).await;
-        let shell = owning(&hub);
-        shell.write("backup.age", sealed(&read("export.jsonl")));
-        shell.run("import backup.age --ignore-callbacks").await.success();
-
-        assert_has(
-            &seen(&hub).await.into(),
-            json!([
-                {"retain_text_days": 30}, {"rules": [{"name": "news"}]}, [{"name": "tracker"}], [{"name": "claude"}],
-                [{}, {}, {}, {}], [{}, {}], [{"name": "leap", "text": "Hi."}], [{"rule": "news"}],
-            ]),
-        );
-        assert_ledger_intact(&hub).await;
-        shell.run("resume").await.success();
-        let (tracker, body) =
-            (Sender::new(hub.anonymous(), text(&credentials["secret"])), mention("done").to_string());
-        Answer::to(tracker.request(tracker.headers("msg_1", A_YEAR as i64, &body), &body)).await.expect(202);
-        let mut link = Daemon::new(hub.url(), text(&credentials["daemon"]), &["claude"]).connect().await;
-        assert_has(
-            &link.frame(json!({"type": "run", "thread": "done"})).await,
-            json!({"session": {"resume": "kept"}}),
-        );
-    }
 }

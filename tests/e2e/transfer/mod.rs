@@ -6,6 +6,7 @@ mod forged_pages;
 mod interruptions;
 mod moving;
 mod old_url;
+mod released;
 
 use std::borrow::Borrow;
 
