@@ -1,7 +1,8 @@
 //! The time by which platforms sign and verify. It must keep up with a hub whose clock is set ahead.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Clones show the same time.
 #[derive(Clone, Default)]

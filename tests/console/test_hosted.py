@@ -114,6 +114,8 @@ def test_another_tenant_and_a_viewer_are_refused_what_is_not_theirs(tenant, clus
     alice.sees("Saved.")
     assert refusals(changes) == {200, 303}
     assert refusals(owners_changes) == {403}
+    bob.go(f"{base}/ledger")
+    bob.sees("The settings were changed (bob)")
 
     row.get_by_role("button", name="Remove").click()
     alice.sees("Deleted.")

@@ -1,7 +1,8 @@
 //! An OTLP collector that only counts the traces that it is sent.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_server::{

@@ -5,7 +5,6 @@ use std::fmt;
 use std::time::Instant;
 
 use agenthub_protocol::owner::ConsoleLink;
-
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use regex::Regex;

@@ -16,7 +16,6 @@ use super::report::mib;
 use super::rig::Rig;
 use super::sender::Sender;
 use super::server::{Extras, Layout, Server};
-
 use super::usage;
 use crate::cluster::Role;
 use crate::parties::Parties;

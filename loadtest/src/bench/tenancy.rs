@@ -7,15 +7,13 @@ use agenthub_protocol::tenancy::Plan;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::daemon;
-use super::each;
 use super::history::Verdict;
 use super::options::Mode;
 use super::report::{ByRole, Latency, ModeReport, mib};
 use super::rig::{Rig, drain};
 use super::traffic::{Pace, Traffic};
-use crate::cluster::Cluster;
-use crate::cluster::Role;
+use super::{daemon, each};
+use crate::cluster::{Cluster, Role};
 
 #[derive(Serialize)]
 pub struct Provisioning {

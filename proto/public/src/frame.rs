@@ -6,7 +6,7 @@ use std::ops::Add;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::action::{ActivityKind, CustomAction};
+use crate::action::{ActionType, ActivityKind, CustomAction};
 use crate::callback::Evidence;
 use crate::credential::Token;
 use crate::event::Comment;
@@ -182,6 +182,11 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// Whether the run's platform takes this kind of action.
+    pub fn declares(&self, action: ActionType) -> bool {
+        self.actions.contains(&action.to_string())
+    }
+
     /// Leaves out all that can be large, for `GET /v1/run` to give.
     pub fn shrink(&mut self) {
         (self.title, self.url, self.messages, self.material) = (None, None, None, None);

@@ -41,6 +41,9 @@ pub struct Decision {
     pub comment: Option<Key>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub author: Option<Author>,
+    /// Who made the change in the console. The owner token has no name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<Box<Author>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]

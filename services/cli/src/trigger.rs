@@ -2,10 +2,9 @@
 
 use agenthub_protocol::event::Author;
 use agenthub_protocol::id::{DeliveryId, RunId};
-use agenthub_protocol::json;
-use agenthub_protocol::limits;
 use agenthub_protocol::name::Key;
 use agenthub_protocol::trigger::Trigger;
+use agenthub_protocol::{json, limits};
 use agenthub_sdk::{Hub, Platform};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};

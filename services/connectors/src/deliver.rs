@@ -12,7 +12,7 @@ use crate::error::unless_refused;
 use crate::http::posted;
 use crate::incoming::{comment_text, fitted};
 use crate::listen::{Inbox, report};
-use crate::platform::{At, Earlier};
+use crate::platform::{At, Earlier, unsupported};
 use crate::site::Site;
 use crate::text::{split, without_broadcasts};
 use crate::{Error, Result};
@@ -74,7 +74,7 @@ pub(crate) async fn as_comments(at: At<'_>, callback: &Callback, is_retry: bool)
             Ok(CallbackAnswer::default())
         }
         CallbackBody::History { max_bytes, .. } => history(at, *max_bytes as usize).await,
-        _ => Err(Error::refused("this connector cannot do that")),
+        _ => unsupported(),
     }
 }
 

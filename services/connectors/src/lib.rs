@@ -21,6 +21,7 @@ mod site;
 mod slack;
 mod socket;
 mod text;
+mod value;
 mod zulip;
 
 pub use self::error::Error;

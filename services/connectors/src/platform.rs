@@ -69,7 +69,7 @@ pub(crate) struct Earlier {
     pub marker: Option<String>,
 }
 
-fn unsupported<T>() -> Result<T> {
+pub(crate) fn unsupported<T>() -> Result<T> {
     Err(Error::refused("this connector cannot do that"))
 }
 

@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use agenthub_control::Vouched;
-use agenthub_domain::credential::TokenHash;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::tenancy::InstanceName;
@@ -33,12 +32,12 @@ impl Api {
     pub(crate) fn owner(
         &self,
         name: &InstanceName,
-        token: TokenHash,
+        caller: Vouched,
         called_with: &HeaderMap,
     ) -> Result<Owner, Problem> {
         let mut extensions = Extensions::new();
         extensions.insert(Addressed(name.clone()));
-        extensions.insert(Vouched(token));
+        extensions.insert(caller);
         let address =
             called_with.iter().filter(|(name, _)| ["host", "x-forwarded-proto"].contains(&name.as_str()));
         let transport =

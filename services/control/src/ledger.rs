@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 
 use agenthub_domain::ledger::Head;
 use agenthub_domain::{explain, view};
-use agenthub_store::unavailable;
-
 use agenthub_protocol::ledger::{
     Decision, LedgerEntry, Step, Stories, Story, Verification, VerifyQuery, WhyQuery,
 };
@@ -13,7 +11,7 @@ use agenthub_protocol::limits::PAGE_ITEMS;
 use agenthub_protocol::name::Key;
 use agenthub_protocol::owner::{LedgerQuery, Order, Page};
 use agenthub_protocol::problem::Problem;
-use agenthub_store::{Error, LedgerRow, Search, Tenant};
+use agenthub_store::{Error, LedgerRow, Search, Tenant, unavailable};
 use agenthub_web::Query;
 use axum::body::Body;
 use axum::http::Version;

@@ -40,7 +40,6 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tokio_util::sync::CancellationToken;
-
 use utoipa_axum::router::OpenApiRouter;
 
 pub use crate::owner::Vouched;

@@ -7,36 +7,36 @@ use agenthub_domain::catalog::Catalog;
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::Instance;
-
+use agenthub_protocol::event::Author;
 use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::tenancy::InstanceName;
-
 use agenthub_rpc::{Answer, ChangeRequest, Operation};
 use agenthub_store::Tenant;
 use agenthub_web::{Addressed, Bearer, RawBody, Refusal};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
-
 use serde::Serialize;
 
 use crate::{Control, Reply, now, respond};
 
 /// A request extension in place of the bearer token, for the console's calls. None can come from the network.
 #[derive(Clone)]
-pub struct Vouched(pub TokenHash);
+pub struct Vouched {
+    pub token: TokenHash,
+    pub member: Option<Author>,
+}
 
 pub(crate) struct Owner {
     pub tenant: Tenant,
-
     /// As it was when the token was checked.
     pub state: Instance,
-
     instance: InstanceId,
     pub name: InstanceName,
     token: TokenHash,
+    member: Option<Author>,
     control: Control,
 }
 
@@ -60,9 +60,9 @@ impl FromRequestParts<Control> for AnyOwner {
 
     async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Refusal> {
         let Addressed(name) = Addressed::from_request_parts(parts, control).await?;
-        let token = match parts.extensions.remove() {
-            Some(Vouched(token)) => token,
-            None => TokenHash::of(&Bearer::from_request_parts(parts, control).await?.0),
+        let (token, member) = match parts.extensions.remove() {
+            Some(Vouched { token, member }) => (token, member),
+            None => (TokenHash::of(&Bearer::from_request_parts(parts, control).await?.0), None),
         };
         let as_owner = |instance: &Instance| match instance.catalog.owner(&token, now()) {
             Some(_) => Ok(instance.clone()),
@@ -71,12 +71,11 @@ impl FromRequestParts<Control> for AnyOwner {
         let (instance, state) = control.directory.identify(name.as_str(), as_owner).await?;
         Ok(Self(Owner {
             tenant: control.store.tenant(instance),
-
             state,
-
             instance,
             name,
             token,
+            member,
             control: control.clone(),
         }))
     }
@@ -135,6 +134,7 @@ impl Owner {
             operation: operation.into(),
             target,
             json,
+            member: self.member.as_ref().map(json::encode),
         };
         self.control.call(&self.name, request).await
     }

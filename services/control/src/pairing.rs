@@ -2,7 +2,6 @@
 
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::rules::Instance;
-
 use agenthub_protocol::owner::{Daemon, PairingCode};
 use agenthub_rpc::{ChangeRequest, Operation};
 use agenthub_web::{Addressed, Bearer, Path};

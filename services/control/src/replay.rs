@@ -11,8 +11,7 @@ use agenthub_protocol::problem::Problem;
 use agenthub_protocol::replay::{Replay, Replayed, Reran, Rerun};
 use agenthub_protocol::{json, limits};
 use agenthub_rpc::Operation;
-use agenthub_store::Search;
-use agenthub_store::unavailable;
+use agenthub_store::{Search, unavailable};
 use agenthub_web::{Path, RawBody};
 use utoipa_axum::routes;
 

@@ -17,7 +17,6 @@ use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
-
 use tokio_util::sync::CancellationToken;
 use tonic::Request;
 

@@ -1,7 +1,6 @@
 //! One signed request, and what its answer means.
 
-use std::sync::Arc;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use agenthub_outbound::{Outbound, read_up_to, retry_after, unanswered};
@@ -13,7 +12,6 @@ use agenthub_rpc::send_report::Failure;
 use agenthub_rpc::{Connector, PROVIDER, Parcel};
 use agenthub_telemetry::{Span, metrics};
 use jiff::Timestamp;
-
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Method};
 use url::Url;

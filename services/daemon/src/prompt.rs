@@ -57,7 +57,7 @@ impl<'a> Prompt<'a> {
             }
             Content::Nothing => writeln!(f, "You have no project files: the owner has committed none."),
         }?;
-        if declares(self.assignment, ActionType::Reply) {
+        if self.assignment.declares(ActionType::Reply) {
             writeln!(f, "Your final answer is posted in the thread as your reply.")?;
         } else {
             writeln!(f, "This platform takes no replies, so nobody will read your final answer.")?;
@@ -69,11 +69,11 @@ impl<'a> Prompt<'a> {
                  before you finish, or open an attachment."
             );
         }
-        if declares(self.assignment, ActionType::Reply) {
+        if self.assignment.declares(ActionType::Reply) {
             writeln!(f, "To post something before that, run:\nagenthub reply - <<'EOF'\nTEXT\nEOF")?;
             writeln!(f, "To ask a question and wait for the answer, run: agenthub ask TEXT")?;
         }
-        if declares(self.assignment, ActionType::Status) {
+        if self.assignment.declares(ActionType::Status) {
             writeln!(f, "To set the thread's status, run: agenthub status VALUE")?;
         }
         writeln!(f, "`agenthub tools` lists the other commands that reach the thread.")?;
@@ -181,11 +181,6 @@ impl Display for Prompt<'_> {
         self.comments(f, "material", material.as_deref())?;
         self.comments(f, "message", messages.as_deref())
     }
-}
-
-/// Whether the platform receives this kind of callback.
-pub fn declares(assignment: &Assignment, action: ActionType) -> bool {
-    assignment.actions.contains(&action.to_string())
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ use subtle::ConstantTimeEq;
 use crate::control::Control;
 use crate::redact::Redactor;
 use crate::watchdog::Watchdog;
-use crate::{AgentConfig, prompt, text};
+use crate::{AgentConfig, text};
 
 pub struct Relay {
     /// Its token is the one that the agent has. The hub may since have given us a newer one.
@@ -74,7 +74,7 @@ impl Relay {
     /// Shows progress, if the platform wants it and the link has room for it. A secret is found only
     /// where it is whole, so `text` must not be a piece of a stream.
     pub fn report(&self, kind: ActivityKind, text: &str) {
-        if prompt::declares(&self.assignment, ActionType::Activity)
+        if self.assignment.declares(ActionType::Activity)
             && let Ok(place) = self.control.activities.try_reserve()
             && let Some(text) = self.outgoing(text, limits::ACTIVITY_TEXT)
         {

@@ -10,11 +10,9 @@ use agenthub_protocol::id::SessionId;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::{Access, limits};
 use agenthub_sdk::Hub;
-use futures_util::future::join_all;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::agent::Agent;
@@ -32,8 +30,7 @@ use crate::relay::Relay;
 use crate::sandbox::{self, Permit, Sandbox};
 use crate::state::State;
 use crate::text;
-
-use crate::workspace::{self, Push, Workspace};
+use crate::workspace::{Push, Workspace};
 
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
 const UNCOMMITTED: &str =
@@ -56,7 +53,7 @@ impl Runner {
     /// An attempt that a shutdown cuts short has no result: the next `hello` omits it, and the hub
     /// starts another.
     pub async fn run(&self, assignment: Assignment, control: Control) -> Option<Entry> {
-        info!("started");
+        info!("received");
         let mut finish = Finish::new(assignment.run.clone(), assignment.attempt, Outcome::Completed);
         let ending = self.work(assignment, &control, &mut finish).await;
         self.state.run_ended.notify_one();
@@ -124,6 +121,7 @@ impl Runner {
             .unless_stopped(self.state.lock_session(session, access))
             .await?
             .map_err(|error| Halt::local("workspace", "lock the session's worktree", &error))?;
+        info!("started");
         drivers::put_back(&session)?;
         let workspace = Workspace::new(&session, &self.environment);
         let checkout = workspace.check_out(&agent.config, &assignment, control).await?;
@@ -198,26 +196,6 @@ impl Runner {
             return Err(Halt::failed("no_access", message));
         }
         Ok((agent, assignment))
-    }
-
-    /// Commits what a killed daemon left in its worktrees. A run that was cancelled or expired
-    /// meanwhile never comes back to do so.
-    pub async fn recover_sessions(&self, stop: &CancellationToken) {
-        let sessions = self.state.sessions().unwrap_or_else(|error| {
-            warn!(%error, "cannot look for interrupted sessions");
-            Vec::new()
-        });
-        let interrupted = sessions.into_iter().filter(|place| workspace::is_checked_out(&place.dir));
-        let recoveries = interrupted.map(|place| async move {
-            // A session that stays locked is in use, and whoever uses it commits its work.
-            if let Some(Ok(session)) =
-                stop.run_until_cancelled(self.state.lock_session(&place.id, Access::Write)).await
-                && drivers::put_back(&session).is_ok()
-            {
-                let _ = within_grace(stop, Workspace::new(&session, &self.environment).recover()).await;
-            }
-        });
-        join_all(recoveries).await;
     }
 }
 

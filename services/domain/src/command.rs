@@ -6,7 +6,7 @@ use std::sync::Arc;
 use agenthub_protocol::action::{Action, ActionAccepted, Suggestion};
 use agenthub_protocol::callback::CallbackAnswer;
 use agenthub_protocol::credential::Token;
-use agenthub_protocol::event::{Accepted, Comment, Event, EventType};
+use agenthub_protocol::event::{Accepted, Author, Comment, Event, EventType};
 use agenthub_protocol::frame::{Activity, Assignment, Attempt, Finish, Hello, RunError};
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
 use agenthub_protocol::name::{Key, Name, fold};
@@ -74,6 +74,8 @@ pub enum Command {
     },
     Owner {
         token: TokenHash,
+        /// Who used the console, for the ledger.
+        member: Option<Box<Author>>,
         change: Box<Change>,
     },
     Connection(Box<ConnectionReport>),

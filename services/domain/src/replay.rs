@@ -125,7 +125,8 @@ impl Rehearsal {
     }
 
     fn decide(&self, changes: impl IntoIterator<Item = Change>, mut rows: Rows) -> Result<Outcome, Problem> {
-        let command = |change| Command::Owner { token: self.owner.clone(), change: Box::new(change) };
+        let command =
+            |change| Command::Owner { token: self.owner.clone(), member: None, change: Box::new(change) };
         let commands: Vec<_> = changes.into_iter().map(command).collect();
         let world = World { now: self.now, ..World::default() };
         loop {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use agenthub_domain::command::{Command, Timer};
-
 use agenthub_store::{Error, Store};
 use futures_util::future::join_all;
 use tokio::time::sleep;

@@ -11,7 +11,6 @@ use agenthub_domain::record::{
 };
 use agenthub_domain::time::Millis;
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
-
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{DeliveryQuery, DeliveryState, RunQuery, RunState};
 

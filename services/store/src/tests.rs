@@ -20,12 +20,11 @@ use agenthub_protocol::owner::{Order, RunQuery, RunState};
 use agenthub_protocol::problem::Code;
 use serde_json::{from_value, json};
 
-use crate::Search;
 use crate::db::Db;
 use crate::tables::Stored;
 use crate::transaction::load::{FRONT_OF_OUTBOX, FRONT_OF_QUEUE};
 use crate::value::{Value, values};
-use crate::{Directory, Error, Location, MasterKey, Store, Writer};
+use crate::{Directory, Error, Location, MasterKey, Search, Store, Writer};
 
 const NOW: Millis = Millis(1_800_000_000_000);
 const GATEWAY: &str = "gateway";
@@ -133,7 +132,7 @@ impl Fixture {
     }
 
     async fn change(&self, change: Change) -> Answer {
-        self.commit(Command::Owner { token: owner(), change: Box::new(change) }).await
+        self.commit(Command::Owner { token: owner(), member: None, change: Box::new(change) }).await
     }
 
     async fn comment(&self, thread: &str) -> Command {

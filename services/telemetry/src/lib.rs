@@ -11,6 +11,7 @@ mod span;
 use std::thread;
 use std::time::Duration;
 
+pub use config::{Config, LogFormat};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::MeterProvider;
 use opentelemetry::trace::TracerProvider;
@@ -19,10 +20,8 @@ use opentelemetry_sdk::error::OTelSdkError;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
 use prometheus::{Registry, TextEncoder};
-use tokio::sync::oneshot;
-
-pub use config::{Config, LogFormat};
 pub use span::Span;
+use tokio::sync::oneshot;
 
 const SERVICE: &str = "agenthub";
 /// The longest that a collector can delay the end of the process.

@@ -4,8 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::postgres::Postgres;
-use crate::harness::Relay;
-use crate::harness::{Cluster, Excused, Member, Stage, Traffic, assert_has, mention, until};
+use crate::harness::{Cluster, Excused, Member, Relay, Stage, Traffic, assert_has, mention, until};
 
 fn ours(cluster: &Cluster) -> Vec<Member> {
     cluster.members().into_iter().filter(|member| member.detail("role") != "postgres").collect()

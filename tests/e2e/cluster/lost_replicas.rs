@@ -5,8 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::Relay;
-use crate::harness::{Cluster, Daemon, Excused, Stage, Traffic, assert_has, mention, until};
+use crate::harness::{Cluster, Daemon, Excused, Relay, Stage, Traffic, assert_has, mention, until};
 
 #[tokio::test]
 async fn a_paused_gateway_is_given_up_and_exits_when_it_wakes() {

@@ -9,7 +9,6 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use agenthub_protocol::connector::ConnectorKind::{self, *};
-
 use agenthub_sdk::Owner;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
@@ -22,11 +21,10 @@ use self::site::Site;
 use super::report::mib;
 use super::sender::{Sender, Target};
 use super::server::{Choice, Server};
-use crate::wait::until;
-
 use super::{ledger_length, usage};
 use crate::cluster::Role;
 use crate::parties::Parties;
+use crate::wait::until;
 
 const KINDS: [ConnectorKind; 8] = [Mattermost, Gitea, Github, Slack, Linear, Discourse, Zulip, Feishu];
 const IN_FLIGHT: u32 = 256;

@@ -1,7 +1,8 @@
 //! Just enough of every platform at once: it says who the bot is, that the author is a member, and pushes events.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use agenthub_protocol::connector::ConnectorKind;
 use anyhow::Result;

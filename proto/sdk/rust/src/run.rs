@@ -5,7 +5,6 @@ use agenthub_protocol::credential::Token;
 use agenthub_protocol::frame::Assignment;
 use agenthub_protocol::question::{Question, QuestionState, QuestionStatus};
 use http::Method;
-
 use tokio::time::{Instant, sleep};
 
 use crate::call::Call;

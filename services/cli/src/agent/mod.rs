@@ -6,7 +6,6 @@ mod tools;
 
 use std::io::{self, Write};
 
-use crate::files::read_up_to;
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::limits;
 use agenthub_sdk::{Hub, RunClient};
@@ -14,6 +13,7 @@ use anyhow::{Context, Result, bail};
 
 use self::tools::{Output, Reach, Tool};
 use crate::environment::{RUN_TOKEN, URL, variable};
+use crate::files::read_up_to;
 use crate::output::{self, Format};
 
 #[derive(clap::Subcommand)]

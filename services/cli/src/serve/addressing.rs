@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use agenthub_protocol::problem::{Code, Problem};
-
 use agenthub_web::{Addressed, Refusal};
 use anyhow::Result;
 use axum::Router;

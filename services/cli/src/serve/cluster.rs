@@ -9,7 +9,6 @@ use agenthub_hub::{Billing, Cluster, Hub};
 use agenthub_rpc::{Hubs, Role};
 use agenthub_store::Store;
 use anyhow::{Context, Result, bail};
-
 use tokio_util::sync::CancellationToken;
 
 use super::addressing::Addressing;

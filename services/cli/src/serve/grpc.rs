@@ -6,7 +6,6 @@ use std::time::Duration;
 use agenthub_hub::Hub;
 use agenthub_rpc::Certificates;
 use anyhow::{Context, Result};
-
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 

@@ -27,7 +27,6 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::Config;
-
 use super::http::Listener;
 use super::routes::{self, Readiness};
 

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use age::secrecy::{ExposeSecret, SecretString};
 use age::{DecryptError, Decryptor, Encryptor, scrypt};
-use agenthub_protocol::transfer::format_of;
-use agenthub_protocol::transfer::{Contents, FORMAT, PAGE_BYTES, PageLabel, TransferState, TransferStep};
+use agenthub_protocol::transfer::{
+    Contents, FORMAT, PAGE_BYTES, PageLabel, TransferState, TransferStep, format_of,
+};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use serde_json::json;

@@ -9,7 +9,6 @@ use agenthub_protocol::transfer::{
 };
 use agenthub_sdk::Owner;
 use anyhow::{Result, ensure};
-
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::output::remark;

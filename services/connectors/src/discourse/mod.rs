@@ -15,11 +15,12 @@ use serde_json::{Value, json};
 
 use self::posts::{REGULAR, WHISPER};
 use crate::hook::{Hook, Received, Verified, has_hmac};
-use crate::http::{self, list, posted, some_text, text};
+use crate::http::{self, posted};
 use crate::listen::Listener;
 use crate::platform::{At, Earlier, Identity, Manner, Platform};
 use crate::site::{Bot, Site};
 use crate::text::{link, marked, unmarked};
+use crate::value::{list, some_text, text};
 use crate::{Error, Result};
 
 const WHISPERS: &str = "/whispers";
@@ -127,7 +128,12 @@ impl Platform for Discourse {
         let earlier = |post: &Value| {
             let (text, marker) = unmarked(&text(&post["raw"]));
             let text = text.trim_start_matches(PADDING).to_owned();
-            Some(Earlier { id: http::text(&post["id"]), author: posts::author_of(post).ok()?, text, marker })
+            Some(Earlier {
+                id: crate::value::text(&post["id"]),
+                author: posts::author_of(post).ok()?,
+                text,
+                marker,
+            })
         };
         Ok(list(&found["post_stream"]["posts"])
             .iter()

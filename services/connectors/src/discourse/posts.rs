@@ -10,11 +10,12 @@ use serde_json::Value;
 use super::{WHISPERS, call, get};
 use crate::Result;
 use crate::error::unless_refused;
-use crate::http::{is_too_much, list, millis, some_text, text};
+use crate::http::is_too_much;
 use crate::incoming::{Remote, amendment, author, fitted, key, may_mention, share_of_room};
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::{FACTS_LAST, Site};
 use crate::text::pattern;
+use crate::value::{list, millis, some_text, text};
 
 pub(super) const REGULAR: u8 = 1;
 pub(super) const WHISPER: u8 = 4;

@@ -17,10 +17,10 @@ use subtle::ConstantTimeEq;
 
 use super::call;
 use crate::hook::{Hook, Received, Verified, is_within};
-use crate::http::{list, nested, some_text, text};
 use crate::incoming::{Remote, author, comment_text, fitted, key, may_mention, share_of_room};
 use crate::site::Site;
 use crate::text::{UNSEEN, pattern};
+use crate::value::{list, nested, some_text, text};
 use crate::{Error, Result};
 
 /// Its last retry comes after some hours. A repeat is known by its id.

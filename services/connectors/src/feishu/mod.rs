@@ -17,11 +17,12 @@ use serde_json::{Value, json};
 
 use crate::error::unless_refused;
 use crate::hook::{Hook, Received, Verified};
-use crate::http::{self, list, nested, posted, some_text, text};
+use crate::http::{self, posted};
 use crate::incoming::author;
 use crate::platform::{At, Earlier, Identity, Manner, Platform};
 use crate::site::{Bot, FACTS_LAST, Site};
 use crate::text::{UNSEEN, pattern};
+use crate::value::{list, nested, some_text, text};
 use crate::{Error, Result};
 
 static AT_TAG: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)<(at[\s>])"));

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::Thread;
 use super::api::is_github;
 use crate::error::unless_refused;
-use crate::http::{self, list, some_text, text};
 use crate::text::without_broadcasts;
-use crate::{Error, Result};
+use crate::value::{list, some_text, text};
+use crate::{Error, Result, http};
 
 /// An agent changes no other label, since labels can start deployments or merges.
 const LABEL: &str = "status/";

@@ -12,9 +12,10 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
-use crate::http::{self, MOST_BYTES, list, some_text, text};
+use crate::http::{self, MOST_BYTES};
 use crate::platform::Identity;
 use crate::site::{Bot, Site};
+use crate::value::{list, some_text, text};
 use crate::{Error, Result};
 
 /// Half of an installation token's life.

@@ -7,9 +7,9 @@ use url::Url;
 
 use super::api::{Repository, is_github};
 use crate::error::unless_refused;
-use crate::http::{list, millis, some_text, text};
 use crate::incoming::{Remote, author, fitted, key, may_mention};
 use crate::site::{ROLES_LAST, Site};
+use crate::value::{list, millis, some_text, text};
 use crate::{Error, Result};
 
 const LONGEST_HUNK: usize = 4000;

@@ -9,9 +9,9 @@ use super::comments::{Kind, Written, person};
 use super::poll;
 use crate::Result;
 use crate::hook::Hook;
-use crate::http::{some_text, text};
 use crate::incoming::{amendment, comment_text, fitted, key};
 use crate::site::Site;
+use crate::value::{some_text, text};
 
 /// How far back the review that a webhook of Gitea's is about may lie.
 const REVIEW_WITHIN_MS: i64 = 60_000;

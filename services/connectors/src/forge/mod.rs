@@ -22,11 +22,12 @@ use serde_json::{Value, json};
 use self::api::{Repository, is_github};
 use self::comments::{Kind, person};
 use crate::hook::{Hook, Received, Verified, has_hmac};
-use crate::http::{self, posted, some_text, text};
+use crate::http::{self, posted};
 use crate::listen::Listener;
 use crate::platform::{At, Earlier, Identity, Manner, Platform};
 use crate::site::{Bot, FACTS_LAST, Site};
 use crate::text::{link, marked, unmarked};
+use crate::value::{some_text, text};
 use crate::{Error, Result, deliver};
 
 pub(crate) struct Forge;

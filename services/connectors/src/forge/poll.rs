@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use super::api::{Repository, is_github};
 use super::comments::{Kind, Written, was_edited};
 use crate::error::unless_refused;
-use crate::http::{millis, text};
 use crate::incoming::may_mention;
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::Site;
+use crate::value::{millis, text};
 use crate::{Error, Result};
 
 const CURSOR: &str = "repository ";

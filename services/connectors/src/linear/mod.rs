@@ -13,17 +13,18 @@ use serde_json::{Value, json};
 
 use crate::error::unless_refused;
 use crate::hook::{Hook, Received, Verified, has_hmac, is_within};
-use crate::http::{self, is_code, list, millis, posted, some_text, text};
+use crate::http::{self, is_code, posted};
 use crate::incoming::{author, comment_text, fitted, key};
 use crate::platform::{At, Identity, Platform};
 use crate::site::{Bot, ROLES_LAST, Site};
 use crate::text::{split, without_broadcasts};
+use crate::value::{list, millis, some_text, text};
 use crate::{Error, Result};
 
 const SCOPES: &str = "read,write,app:mentionable,app:assignable";
 /// Far less than a token's life. One that ends sooner is replaced when it is refused.
 const TOKEN_LASTS: Duration = Duration::from_hours(12);
-const MOST_BYTES: usize = 240_000;
+const LONGEST_POST: usize = 240_000;
 /// Linear's own verifier allows a minute, which a drifting clock soon exceeds. A repeat is known by its id.
 const SIGNED_WITHIN_SECS: u64 = 300;
 const DELEGATED: &str = "This issue was delegated to you. Work on it.";
@@ -152,7 +153,7 @@ fn contents(body: &CallbackBody) -> Vec<(Value, bool)> {
                 _ => "response",
             };
             let is_passing = reply.notice.as_deref() == Some("placeholder");
-            split(&without_broadcasts(&reply.text), MOST_BYTES)
+            split(&without_broadcasts(&reply.text), LONGEST_POST)
                 .iter()
                 .map(|part| (of(kind, part), is_passing))
                 .collect()

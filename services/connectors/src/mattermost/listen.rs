@@ -9,11 +9,12 @@ use tokio::time::Instant;
 
 use super::{author_of, call, get, is_written, permalink, written};
 use crate::error::unless_refused;
-use crate::http::{is_too_much, list, millis, nested, some_text, text};
+use crate::http::is_too_much;
 use crate::incoming::{Remote, amendment, key, may_mention};
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::{Bot, Site};
 use crate::socket::Socket;
+use crate::value::{list, millis, nested, some_text, text};
 use crate::{Error, Result};
 
 const PING_AFTER_SECS: u32 = 30;

@@ -17,11 +17,12 @@ use serde_json::{Value, json};
 
 use crate::deliver::Reactions;
 use crate::error::unless_refused;
-use crate::http::{self, list, millis, posted, some_text, text};
+use crate::http::{self, posted};
 use crate::incoming::author;
 use crate::listen::Listener;
 use crate::platform::{At, Earlier, Identity, Manner, Platform};
 use crate::site::{Bot, FACTS_LAST, ROLES_LAST, Site};
+use crate::value::{list, millis, some_text, text};
 use crate::{Error, Result};
 
 /// The limit of a server with an old database schema.

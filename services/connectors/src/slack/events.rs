@@ -12,12 +12,12 @@ use url::Url;
 
 use super::call;
 use crate::error::unless_refused;
-use crate::http::{list, some_text, text};
 use crate::incoming::{Remote, amendment, author, key, may_mention};
 use crate::listen::Listener;
 use crate::site::{Bot, ROLES_LAST, Site};
 use crate::socket::Socket;
 use crate::text::pattern;
+use crate::value::{list, some_text, text};
 use crate::{Error, Result};
 
 const PING_AFTER_SECS: u32 = 30;

@@ -18,11 +18,12 @@ use serde_json::{Value, json};
 use crate::deliver::{Reactions, file_marker};
 use crate::error::unless_refused;
 use crate::hook::{Hook, Received, Verified, has_hmac, is_within};
-use crate::http::{self, is_code, list, posted, some_text, text};
+use crate::http::{self, is_code, posted};
 use crate::listen::Listener;
 use crate::platform::{At, Earlier, Identity, Manner, Platform};
 use crate::site::{Bot, Site};
 use crate::text::{UNSEEN, pattern};
+use crate::value::{list, some_text, text};
 use crate::{Error, Result};
 
 const SCOPES: &str = "app_mentions:read channels:history channels:read chat:write files:read files:write groups:history \

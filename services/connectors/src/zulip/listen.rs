@@ -9,17 +9,16 @@ use reqwest::Method;
 use serde_json::Value;
 
 use super::{author_of, call, get, thread_of};
-use crate::Result;
 use crate::error::unless_refused;
-use crate::http::{self, list, some_text, text};
 use crate::incoming::{Remote, key, may_mention, share_of_room};
 use crate::listen::{Cursors, Listener, resume_at};
 use crate::site::{Bot, Site};
 use crate::text::pattern;
+use crate::value::{list, some_text, text};
+use crate::{Result, http};
 
 /// The server sends a heartbeat at least each minute.
 const SILENT_AFTER_SECS: u32 = 45;
-const MOST_BYTES: usize = 16 << 20;
 
 /// `@**Name**` or `@**Name|ID**`. A silent one, `@_**Name**`, is what quoting writes.
 static MENTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"@_?\*\*([^*|\n]*)(?:\|(\d+))?\*\*"));
@@ -39,7 +38,8 @@ async fn read_queue(listener: &Listener<'_>, bot: &Bot, part: &str, cursors: Cur
     loop {
         let request = call(site, bot, Method::GET, &["events"])?
             .query(&[("queue_id", &text(&queue["queue_id"])), ("last_event_id", &last)]);
-        let answer = http::exchange(request, 2 * site.poll_every(SILENT_AFTER_SECS), MOST_BYTES).await?;
+        let answer =
+            http::exchange(request, 2 * site.poll_every(SILENT_AFTER_SECS), http::MOST_BYTES).await?;
         if answer.json().is_ok_and(|it| it["code"] == "BAD_EVENT_QUEUE_ID") {
             return Ok(());
         }

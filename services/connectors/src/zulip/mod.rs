@@ -19,12 +19,13 @@ use serde_json::{Value, json};
 
 use crate::deliver::Reactions;
 use crate::error::unless_refused;
-use crate::http::{self, list, posted, some_text, text};
+use crate::http::{self, posted};
 use crate::incoming::author;
 use crate::listen::Listener;
 use crate::platform::{At, Earlier, Identity, Manner, Platform};
 use crate::site::{Bot, ROLES_LAST, Site};
 use crate::text::{UNSEEN, link, pattern};
+use crate::value::{list, some_text, text};
 use crate::{Error, Result};
 
 const RESOLVED: &str = "✔ ";

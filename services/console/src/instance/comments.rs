@@ -4,7 +4,7 @@
 //! when the next poll says that the tab has it.
 
 use agenthub_protocol::callback::{Callback, CallbackBody};
-use agenthub_protocol::event::{Author, Event, WakeOutcome};
+use agenthub_protocol::event::{Event, WakeOutcome};
 use agenthub_protocol::id::DeliveryId;
 use agenthub_protocol::json;
 use agenthub_protocol::name::{Key, Name};
@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Member;
+use super::member::author;
 use super::runs::watch_path;
 use crate::input::Form;
 use crate::page::{Failure, Page, refusal, view};
@@ -43,17 +44,9 @@ fn key(text: &str) -> Result<Key, Problem> {
     text.parse().map_err(|why| Problem::invalid("tab", why))
 }
 
-fn author_of(member: &Member) -> Result<Author, Problem> {
-    let (id, name) = member
-        .person
-        .as_ref()
-        .map_or(("owner".to_owned(), None), |it| (it.id.0.to_string(), Some(it.name.clone())));
-    Ok(Author { id: key(&id)?, name, role: Some(member.role.to_string()), bot: false })
-}
-
 /// With its author in it, so that no member can pull another's replies here.
 fn thread_of(member: &Member, tab: &Name) -> Result<Key, Problem> {
-    key(&format!("{}:{tab}", author_of(member)?.id))
+    key(&format!("{}:{tab}", author(&member.me, member.role)?.id))
 }
 
 /// Its `agenthub-key`. The platform is added with the first comment.
@@ -89,7 +82,7 @@ async fn send(member: Member, Form(Comment { tab, id, text }): Form<Comment>) ->
     let event = Event {
         id: Some(id.clone()),
         private: true,
-        ..Event::comment(thread_of(&member, &tab)?, author_of(&member)?, text)
+        ..Event::comment(thread_of(&member, &tab)?, author(&member.me, member.role)?, text)
     };
     let event = Spooled {
         seq: 0,

@@ -14,7 +14,6 @@ use serde_json::json;
 use url::Url;
 
 use super::Member;
-
 use crate::Routes;
 use crate::input::{Form, Id, list};
 use crate::page::{Page, check_new, not_found, refusal, view};

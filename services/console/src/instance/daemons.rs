@@ -7,7 +7,6 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Member;
-
 use crate::Routes;
 use crate::input::{Cursor, Form, Id, Query, list};
 use crate::page::{Page, check_new, view};

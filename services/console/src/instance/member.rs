@@ -2,9 +2,10 @@
 
 use std::ops::Deref;
 
-use agenthub_control::now;
+use agenthub_control::{Vouched, now};
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::rules::Instance;
+use agenthub_protocol::event::Author;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
@@ -74,10 +75,21 @@ impl FromRequestParts<Console> for Member {
                 "transfer": transfer.state(now()), "moved_to": transfer.moved.map(|it| it.shown.to),
             },
         }));
-        let api = console.api.owner(&name, token.clone(), &me.headers)?;
+        let member = me.person.is_some().then(|| author(&me, role)).transpose()?;
+        let api = console.api.owner(&name, Vouched { token: token.clone(), member }, &me.headers)?;
         let member = Self { me, id, name, role, state, tenant, api };
         member.require(if parts.method.is_safe() { Role::Viewer } else { Role::Admin }).map(|()| member)
     }
+}
+
+/// How comments and the ledger name somebody.
+pub(super) fn author(me: &SignedIn, role: Role) -> Result<Author, Problem> {
+    let (id, name) = me
+        .person
+        .as_ref()
+        .map_or(("owner".to_owned(), None), |it| (it.id.0.to_string(), Some(it.name.clone())));
+    let id = id.parse().map_err(|why| Problem::invalid("id", why))?;
+    Ok(Author { id, name, role: Some(role.to_string()), bot: false })
 }
 
 impl FromRequestParts<Console> for AsOwner {

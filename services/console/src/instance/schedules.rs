@@ -6,7 +6,6 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Member;
-
 use crate::Routes;
 use crate::input::{Cursor, Form, Id, Query};
 use crate::page::{Page, check_new, view};

@@ -1,5 +1,4 @@
 use agenthub_protocol::name::Name;
-
 use agenthub_protocol::tenancy::Plan;
 use axum::routing::{get, post};
 use serde::Deserialize;

@@ -12,7 +12,6 @@ mod usage;
 use std::sync::Arc;
 
 use agenthub_protocol::provider::BillingEvent;
-
 use agenthub_store::Store;
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;

@@ -8,7 +8,6 @@ use agenthub_store::provider::{UsageCursor, UsageReport};
 use agenthub_web::Query;
 use axum::body::Body;
 use axum::http::Version;
-
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use jiff::tz::Offset;
@@ -18,8 +17,7 @@ use super::Routes;
 use super::caller::{Api, Provider, bad_cursor, refused};
 use super::instances::account;
 use crate::owner::show;
-use crate::paging::Paging;
-use crate::paging::export;
+use crate::paging::{Paging, export};
 use crate::{Reply, now};
 
 pub(super) fn routes() -> Routes {

@@ -20,9 +20,8 @@ use tokio::time::{Instant, timeout_at};
 use utoipa_axum::routes;
 
 use super::spool::answer_to;
-use crate::now;
 use crate::owner::{AnyOwner, Owner, show};
-use crate::{Control, Reply, Routes};
+use crate::{Control, Reply, Routes, now};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const LOOKUPS_AT_ONCE: usize = 8;

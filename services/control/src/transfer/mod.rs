@@ -9,8 +9,7 @@ use agenthub_protocol::transfer::{
     Contents, PAGE_BYTES, PageLabel, PageQuery, TransferState, TransferStatus, TransferStep,
 };
 use agenthub_rpc::Operation;
-use agenthub_store::Page;
-use agenthub_store::unavailable;
+use agenthub_store::{Page, unavailable};
 use agenthub_web::RawBody;
 use axum::extract::Request;
 use axum::http::StatusCode;

@@ -15,7 +15,6 @@ use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
 use agenthub_protocol::transfer::{PAGE_BYTES, SpoolPage, SpoolQuery, Spooled};
 use agenthub_store::unavailable;
-
 use agenthub_web::{Addressed, Bearer, RawBody};
 use axum::extract::State;
 use axum::http::{Method, StatusCode};

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::Preset;
 use super::codex::settings as codex;
-use super::trouble::Cause;
+use super::trouble::Fault;
 use super::wire::Lines;
 use crate::agent::{self, Agent};
 use crate::{AgentConfig, Driver};
@@ -90,7 +90,7 @@ async fn login(agent: &Agent) -> Option<bool> {
         let session = ("session/new", json!({"cwd": "/", "mcpServers": []}));
         let answer = exchange(agent, preset.args(), json!({"protocolVersion": 1}), session).await?;
         let error = &answer["error"];
-        let is_refused = error["code"] == -32000 || Cause::of(None, &error.to_string()) == Cause::LoggedOut;
+        let is_refused = error["code"] == -32000 || Fault::of(None, &error.to_string()) == Fault::LoggedOut;
         // OpenCode opens a session with or without one.
         return if is_refused {
             Some(false)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::transcript::Transcript;
-use super::trouble::{Cause, Trouble, secs_until};
+use super::trouble::{Fault, Trouble, secs_until};
 use super::wire::{self, Dialogue, Ending, Wire, count, text};
 use super::{TOOL_SERVER, tool_server};
 use crate::approvals::Request;
@@ -147,7 +147,7 @@ impl Claude {
         }
         let details = format!("{} {}", text(&result["result"]), result["errors"]);
         let cause = match text(&result["terminal_reason"]) {
-            "prompt_too_long" => Cause::ContextFull,
+            "prompt_too_long" => Fault::ContextFull,
             _ => cause(&self.api_error, result["api_error_status"].as_u64(), &details),
         };
         Err(Trouble { cause, details, wait_secs: self.resets_at.and_then(secs_until) })
@@ -157,12 +157,12 @@ impl Claude {
 async fn begin(transcript: &Transcript<'_>, init: &Value) -> Result<(), Trouble> {
     if is_too_old(text(&init["claude_code_version"])) {
         let oldest = OLDEST_VERSION.map(|number| number.to_string()).join(".");
-        return Err(Cause::Unsupported.saying(format!("Claude Code must be {oldest} or later.")));
+        return Err(Fault::Unsupported.saying(format!("Claude Code must be {oldest} or later.")));
     }
     // `--resume` would also take a path or a search term.
     let session = Uuid::try_parse(text(&init["session_id"]));
     transcript
-        .begins(&session.map_err(|_| Cause::Unsupported.saying("Its session has no UUID."))?.to_string())
+        .begins(&session.map_err(|_| Fault::Unsupported.saying("Its session has no UUID."))?.to_string())
         .await
 }
 
@@ -199,12 +199,12 @@ fn permission(tool: &str, input: &Value) -> Request {
     }
 }
 
-fn cause(api_error: &str, status: Option<u64>, details: &str) -> Cause {
+fn cause(api_error: &str, status: Option<u64>, details: &str) -> Fault {
     match api_error {
-        "authentication_failed" => Cause::LoggedOut,
-        "rate_limit" => Cause::RateLimited,
-        "billing_error" => Cause::Billing,
-        _ => Cause::of(status, details),
+        "authentication_failed" => Fault::LoggedOut,
+        "rate_limit" => Fault::RateLimited,
+        "billing_error" => Fault::Billing,
+        _ => Fault::of(status, details),
     }
 }
 

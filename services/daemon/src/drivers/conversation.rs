@@ -7,11 +7,11 @@ use tracing::warn;
 use super::Turn;
 use super::record::Record;
 use super::transcript::Transcript;
-use super::trouble::{Cause, Trouble};
+use super::trouble::{Fault, Trouble};
 use super::wire::Ending;
 use crate::error::Halt;
 use crate::process::Exit;
-use crate::{Driver, prompt, text};
+use crate::{Driver, text};
 
 const STARTED_FRESH: &str =
     "(The earlier conversation could not be resumed, so this answer was written without it.)";
@@ -21,12 +21,12 @@ pub async fn hold(turn: &Turn<'_>, finish: &mut Finish) -> Result<String, Halt> 
     if record.handle.is_some() {
         let (ending, answer) = converse(turn, &mut record, true, finish).await?;
         let cause = ending.trouble.as_ref().map(|trouble| trouble.cause);
-        if record.used_tools || !matches!(cause, Some(Cause::HistoryLost | Cause::ContextFull)) {
+        if record.used_tools || !matches!(cause, Some(Fault::HistoryLost | Fault::ContextFull)) {
             return conclude(turn, record, ending, answer).await;
         }
         warn!(?cause, "cannot resume the session's conversation; starting a new one");
     } else if record.used_tools {
-        return Err(fail(turn, record, Cause::HistoryLost.saying(""), None).await);
+        return Err(fail(turn, record, Fault::HistoryLost.saying(""), None).await);
     }
     let (ending, answer) = converse(turn, &mut record, false, finish).await?;
     conclude(turn, record, ending, answer).await
@@ -56,9 +56,9 @@ async fn converse(
     if let Some(trouble) = &mut ending.trouble
         && resume
         && !has_begun
-        && matches!(trouble.cause, Cause::Model | Cause::Crashed)
+        && matches!(trouble.cause, Fault::Model | Fault::Crashed)
     {
-        trouble.cause = Cause::HistoryLost;
+        trouble.cause = Fault::HistoryLost;
     }
     Ok((ending, answer))
 }
@@ -69,11 +69,11 @@ async fn conclude(
     ending: Ending,
     answer: String,
 ) -> Result<String, Halt> {
-    let owes_answer = prompt::declares(turn.assignment, ActionType::Reply)
+    let owes_answer = turn.assignment.declares(ActionType::Reply)
         && !turn.launcher.relay.has_replied()
         && !turn.is_command();
     let is_mute = owes_answer && answer.trim().is_empty();
-    if let Some(trouble) = ending.trouble.or(is_mute.then(|| Cause::NoOutput.saying(""))) {
+    if let Some(trouble) = ending.trouble.or(is_mute.then(|| Fault::NoOutput.saying(""))) {
         return Err(fail(turn, record, trouble, Some(ending.exit)).await);
     }
     turn.report(ActivityKind::Response, &answer);
@@ -87,9 +87,9 @@ async fn conclude(
 
 async fn fail(turn: &Turn<'_>, mut record: Record, trouble: Trouble, exit: Option<Exit>) -> Halt {
     // The thread is told now, so whoever asks again, or retries this run, means to start over.
-    if matches!(trouble.cause, Cause::HistoryLost | Cause::ContextFull) {
+    if matches!(trouble.cause, Fault::HistoryLost | Fault::ContextFull) {
         record.used_tools = false;
-        record.handle.take_if(|_| trouble.cause == Cause::ContextFull);
+        record.handle.take_if(|_| trouble.cause == Fault::ContextFull);
         let _ = record.save(turn).await;
     }
     let status = exit.as_ref().and_then(|exit| exit.status);

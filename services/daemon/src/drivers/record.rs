@@ -9,7 +9,7 @@ use agenthub_protocol::id::RunId;
 use serde::{Deserialize, Serialize};
 
 use super::Turn;
-use super::trouble::{Cause, Trouble};
+use super::trouble::{Fault, Trouble};
 use crate::state;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ impl Record {
         let save = async { state::write_durably(path(turn), serde_json::to_vec(self)?).await };
         save.await.map_err(|error| {
             tracing::error!(%error, "cannot record the session's conversation");
-            Cause::Disk.saying("")
+            Fault::Disk.saying("")
         })
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::Turn;
 use super::record::Record;
-use super::trouble::{Cause, Trouble};
+use super::trouble::{Fault, Trouble};
 use crate::text::CUT_MARGIN;
 
 const REMEMBERED_CALLS: usize = 32;
@@ -151,12 +151,12 @@ impl<'a> Transcript<'a> {
     /// A model request failed, and the CLI means to try again. Fails where waiting would only hide the cause.
     pub fn retries(&self, mut trouble: Trouble) -> Result<(), Trouble> {
         let why = match trouble.cause {
-            Cause::RateLimited => "The model is rate limited",
-            Cause::ContextFull => "The model's context is full",
+            Fault::RateLimited => "The model is rate limited",
+            Fault::ContextFull => "The model's context is full",
             _ => "A request to the model failed",
         };
         self.turn.report(ActivityKind::Error, &format!("{why}. Trying again."));
-        if trouble.cause == Cause::Model {
+        if trouble.cause == Fault::Model {
             return Ok(());
         }
         let mut state = self.state.lock();
@@ -167,7 +167,7 @@ impl<'a> Transcript<'a> {
             trouble.wait_secs.take_if(|secs| *secs <= 2 * LONGEST_WAIT_SECS);
             return Err(trouble);
         }
-        if trouble.cause == Cause::RateLimited && trouble.wait_secs.is_none() {
+        if trouble.cause == Fault::RateLimited && trouble.wait_secs.is_none() {
             state.stall = Some((Instant::now() + LONGEST_UNKNOWN_WAIT, trouble));
         }
         Ok(())

@@ -11,10 +11,10 @@ const FIRST_PARKING_SECS: u32 = 30;
 const LONGEST_BACKOFF_SECS: u32 = 3600;
 
 /// In lower case, as providers and CLIs put it. The first match wins: a spent budget also comes as a 429.
-const PHRASES: [(Cause, &[&str]); 4] = [
-    (Cause::Billing, &["credit balance", "insufficient_quota", "insufficient credits", "payment required"]),
+const PHRASES: [(Fault, &[&str]); 4] = [
+    (Fault::Billing, &["credit balance", "insufficient_quota", "insufficient credits", "payment required"]),
     (
-        Cause::ContextFull,
+        Fault::ContextFull,
         &[
             "prompt is too long",
             "context length",
@@ -25,7 +25,7 @@ const PHRASES: [(Cause, &[&str]); 4] = [
         ],
     ),
     (
-        Cause::RateLimited,
+        Fault::RateLimited,
         &[
             "rate limit",
             "rate_limit",
@@ -38,7 +38,7 @@ const PHRASES: [(Cause, &[&str]); 4] = [
         ],
     ),
     (
-        Cause::LoggedOut,
+        Fault::LoggedOut,
         &[
             "api key",
             "api-key",
@@ -52,7 +52,7 @@ const PHRASES: [(Cause, &[&str]); 4] = [
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum Fault {
     LoggedOut,
     Billing,
     RateLimited,
@@ -72,14 +72,14 @@ pub enum Cause {
 
 #[derive(Debug, Clone)]
 pub struct Trouble {
-    pub cause: Cause,
+    pub cause: Fault,
     /// The CLI's own words, for the owner alone.
     pub details: String,
     /// When the model takes requests again, if the CLI said so.
     pub wait_secs: Option<u32>,
 }
 
-impl Cause {
+impl Fault {
     /// For a CLI that has no word of its own for what went wrong.
     pub fn of(http_status: Option<u64>, message: &str) -> Self {
         let message = message.to_lowercase();
@@ -100,49 +100,49 @@ impl Cause {
 impl Trouble {
     pub fn notice(&self, cli: &str, status: Option<ExitStatus>, attempt: u32) -> Halt {
         let (code, message) = match self.cause {
-            Cause::LoggedOut => (
+            Fault::LoggedOut => (
                 "logged_out",
                 format!(
                     "{cli} is logged out, or its API key was refused. Its owner must log in or fix the key; \
                      then ask again."
                 ),
             ),
-            Cause::Billing => {
+            Fault::Billing => {
                 ("billing", format!("{cli} is out of credit. Its owner must add some; then ask again."))
             }
-            Cause::RateLimited => ("rate_limited", format!("{cli} reached a rate or usage limit.")),
-            Cause::ContextFull => (
+            Fault::RateLimited => ("rate_limited", format!("{cli} reached a rate or usage limit.")),
+            Fault::ContextFull => (
                 "context_full",
                 "The conversation no longer fits the model's context. Ask again, for a smaller step: the \
                  agent starts a new conversation, and keeps its files."
                     .to_owned(),
             ),
-            Cause::Model => (
+            Fault::Model => (
                 "model_error",
                 format!("{cli} stopped with an error. Ask again; the daemon's log has the details."),
             ),
-            Cause::Crashed => {
+            Fault::Crashed => {
                 let status = status.map(|status| format!(" ({status})")).unwrap_or_default();
                 let advice = "Ask again; the daemon's log has the details.";
                 ("crashed", format!("{cli} ended without an answer{status}. {advice}"))
             }
-            Cause::Unsupported => (
+            Fault::Unsupported => (
                 "agent_unsupported",
                 format!(
                     "This version of {cli} cannot be run safely. Its owner must update it; the daemon's log \
                      has the details."
                 ),
             ),
-            Cause::Oversize => (
+            Fault::Oversize => (
                 "oversize",
                 format!("{cli} asked permission for a change too large to check. Ask for a smaller step."),
             ),
-            Cause::NoOutput => ("no_output", format!("{cli} finished without saying anything. Ask again.")),
-            Cause::Disk => (
+            Fault::NoOutput => ("no_output", format!("{cli} finished without saying anything. Ask again.")),
+            Fault::Disk => (
                 "workspace",
                 "The daemon could not record the session's conversation. Its log has the details.".to_owned(),
             ),
-            Cause::HistoryLost => (
+            Fault::HistoryLost => (
                 "interrupted",
                 "This run was interrupted after it had used tools, and its conversation cannot be resumed, \
                  so it was not repeated. Check what it did, then ask again."
@@ -150,7 +150,7 @@ impl Trouble {
             ),
         };
         let retry_after_secs =
-            (self.cause == Cause::RateLimited).then(|| self.wait_secs.unwrap_or(backoff_secs(attempt)));
+            (self.cause == Fault::RateLimited).then(|| self.wait_secs.unwrap_or(backoff_secs(attempt)));
         Halt::Failed(RunError { code: code.to_owned(), message, retry_after_secs })
     }
 }
@@ -174,15 +174,15 @@ mod tests {
     #[test]
     fn errors_are_told_apart_by_status_and_words() {
         for (status, message, cause) in [
-            (Some(401), "no", Cause::LoggedOut),
-            (Some(400), "API key not valid. Please pass a valid API key.", Cause::LoggedOut),
-            (Some(429), "Rate limit for this API key; the context window is fine", Cause::RateLimited),
-            (Some(429), r#"{"code":"insufficient_quota"}"#, Cause::Billing),
-            (None, "Internal error: Provider is overloaded", Cause::RateLimited),
-            (Some(400), "prompt is too long: 201429 tokens > 200000 maximum", Cause::ContextFull),
-            (Some(500), "request 401 broke", Cause::Model),
+            (Some(401), "no", Fault::LoggedOut),
+            (Some(400), "API key not valid. Please pass a valid API key.", Fault::LoggedOut),
+            (Some(429), "Rate limit for this API key; the context window is fine", Fault::RateLimited),
+            (Some(429), r#"{"code":"insufficient_quota"}"#, Fault::Billing),
+            (None, "Internal error: Provider is overloaded", Fault::RateLimited),
+            (Some(400), "prompt is too long: 201429 tokens > 200000 maximum", Fault::ContextFull),
+            (Some(500), "request 401 broke", Fault::Model),
         ] {
-            assert_eq!(Cause::of(status, message), cause, "{message}");
+            assert_eq!(Fault::of(status, message), cause, "{message}");
         }
     }
 
@@ -192,9 +192,9 @@ mod tests {
             Halt::Failed(error) => error.retry_after_secs,
             Halt::Stopped => unreachable!(),
         };
-        let limited = Cause::RateLimited.saying("");
+        let limited = Fault::RateLimited.saying("");
         assert_eq!([1, 2, 3, 99].map(|attempt| parking(&limited, attempt).unwrap()), [30, 60, 120, 3600]);
         assert_eq!(parking(&Trouble { wait_secs: Some(7), ..limited }, 5), Some(7));
-        assert_eq!(parking(&Trouble { wait_secs: Some(7), ..Cause::Model.saying("") }, 1), None);
+        assert_eq!(parking(&Trouble { wait_secs: Some(7), ..Fault::Model.saying("") }, 1), None);
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep_until, timeout};
 
 use super::transcript::Transcript;
-use super::trouble::{Cause, Trouble};
+use super::trouble::{Fault, Trouble};
 use crate::approvals::Request;
 use crate::error::Halt;
 use crate::process::{Exit, Then, beside};
@@ -47,7 +47,7 @@ pub async fn run<D: Dialogue>(
     env: &[(&str, &str)],
     dialogue: D,
 ) -> Result<Ending, Halt> {
-    let mut trouble = Some(Cause::Crashed.saying(""));
+    let mut trouble = Some(Fault::Crashed.saying(""));
     // It outlives the program, which may print while it cleans up.
     let mut open_pipe = None;
     let talk = |stdin, stdout| async {
@@ -56,7 +56,7 @@ pub async fn run<D: Dialogue>(
         let mut wire = Wire { transcript, lines, outbox: Outbox(outbox), decisions: FuturesUnordered::new() };
         trouble = beside(Box::pin(dialogue.speak(&mut wire)), write(stdin, queued)).await.err();
         match trouble.as_ref().map(|trouble| trouble.cause) {
-            Some(Cause::Crashed) => return Then::AwaitExit,
+            Some(Fault::Crashed) => return Then::AwaitExit,
             Some(_) => {}
             None => drop(timeout(D::FAREWELL, io::copy(&mut wire.lines.source, &mut io::sink())).await),
         }
@@ -138,13 +138,13 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             tokio::task::coop::consume_budget().await;
             let room = (LONGEST_LINE - self.line.len()) as u64;
             let Ok(1..) = (&mut self.source).take(room).read_until(b'\n', &mut self.line).await else {
-                return Err(Cause::Crashed.saying(""));
+                return Err(Fault::Crashed.saying(""));
             };
             let was_skipping = std::mem::replace(&mut self.is_skipping, !self.line.ends_with(b"\n"));
             if !was_skipping && self.line.len() == LONGEST_LINE {
                 let head = String::from_utf8_lossy(&self.line[..128]);
                 if REQUESTS.iter().any(|request| head.contains(request)) {
-                    return Err(Cause::Oversize.saying(""));
+                    return Err(Fault::Oversize.saying(""));
                 }
             }
             let message =
@@ -181,6 +181,6 @@ mod tests {
         );
         let mut lines = Lines::new(output.as_bytes());
         assert_eq!(lines.next().await.unwrap(), json!({"a": 1}));
-        assert_eq!(lines.next().await.unwrap_err().cause, Cause::Oversize);
+        assert_eq!(lines.next().await.unwrap_err().cause, Fault::Oversize);
     }
 }

@@ -112,7 +112,7 @@ impl Link {
                     *reached_before = true;
                     last_reason.clear();
                     let since = Instant::now();
-                    let Err(lost) = self.relay(socket, runs).await;
+                    let Err(lost) = self.carry_frames(socket, runs).await;
                     if since.elapsed() > STABLE_AFTER {
                         delays = backoff.build();
                     }
@@ -166,7 +166,7 @@ impl Link {
         Ok(socket)
     }
 
-    async fn relay(&self, mut socket: DaemonSocket, runs: &mut Runs) -> Result<Infallible, Lost> {
+    async fn carry_frames(&self, mut socket: DaemonSocket, runs: &mut Runs) -> Result<Infallible, Lost> {
         let Timing { send, ping, silence, repeat, .. } = self.timing;
         let mut heard = Instant::now();
         let mut pinged = Instant::now();

@@ -69,7 +69,7 @@ impl Fixture {
 
     fn start(&self, timing: Timing) -> Daemon {
         let shutdown = CancellationToken::new();
-        Daemon(tokio::spawn(crate::run_with(self.config.clone(), timing, shutdown.clone())), shutdown)
+        Daemon(tokio::spawn(crate::serve::run_with(self.config.clone(), timing, shutdown.clone())), shutdown)
     }
 
     async fn dialled(&self) -> TcpStream {

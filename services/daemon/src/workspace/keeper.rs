@@ -4,10 +4,9 @@
 //! repository. It has her settings, but no filters and no merge drivers: a run's `.gitattributes`
 //! could pick one, and a filter can be a script in the worktree.
 
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::git::{Git, GitError};
 use super::origin::Origin;

@@ -5,10 +5,9 @@
 //! those with her. It has no remotes, since a push from here would carry the baseline. The daemon
 //! reads it only after putting its config back.
 
-use std::fs;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::git::{Git, GitError};
 use super::history::{Commit, DOMAIN};

@@ -1,12 +1,11 @@
 use std::sync::Arc;
 
-use agenthub_protocol::Access;
 use agenthub_protocol::id::EventId;
-use agenthub_protocol::json;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Name;
 use agenthub_protocol::rule::RuleAction;
 use agenthub_protocol::trigger::Webhook;
+use agenthub_protocol::{Access, json};
 use serde::{Deserialize, Serialize};
 
 use super::{Chain, Input, Place};

@@ -2,15 +2,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agenthub_protocol::Access;
 use agenthub_protocol::callback::{Evidence, Post};
 use agenthub_protocol::event::{Author, Comment};
 use agenthub_protocol::frame::{Attempt, Cause, TokenUsage};
 use agenthub_protocol::id::{DeliveryId, EventId, RunId, SessionId};
-use agenthub_protocol::json;
 use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::owner::{RunState, SessionState};
 use agenthub_protocol::question::{QuestionKind, QuestionState};
+use agenthub_protocol::{Access, json};
 use serde::{Deserialize, Serialize};
 
 use super::{Place, Queue, SessionKey};

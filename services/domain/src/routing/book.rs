@@ -5,13 +5,12 @@ use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
-use agenthub_protocol::Access;
-use agenthub_protocol::json;
 use agenthub_protocol::name::{Name, fold};
 use agenthub_protocol::owner::NamePattern;
 use agenthub_protocol::problem::Problem;
 use agenthub_protocol::rule::{Route, Router, Rule, RuleAction};
 use agenthub_protocol::trigger::Trigger;
+use agenthub_protocol::{Access, json};
 use serde::{Deserialize, Serialize};
 
 use super::check;

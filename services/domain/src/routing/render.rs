@@ -10,7 +10,6 @@ use agenthub_protocol::name::{Key, Name};
 use agenthub_protocol::rule::{ApprovalSpec, Ask, Router, RuleAction};
 use agenthub_protocol::trigger::Webhook;
 use agenthub_protocol::{Access, json, limits};
-
 use serde_json::Value;
 use strum::VariantArray;
 

@@ -13,7 +13,6 @@ use super::{Pass, about_run};
 use crate::catalog::{Daemon, DaemonId};
 use crate::command::Timer;
 use crate::effect::Effect;
-
 use crate::record::{Lease, Link, Place, Queue, Run, Socket, Stage};
 use crate::rows::Front;
 

@@ -203,7 +203,12 @@ impl Pass<'_> {
             Command::Connection(report) => return self.take_connection_report(report),
             Command::Pair { code } => return self.pair(code),
             Command::FetchRun { token } => return self.fetch_run(token).map(Answer::Assignment),
-            Command::Owner { token, change } => return self.manage(token, change),
+            Command::Owner { token, member, change } => {
+                let first = self.out.decisions.len();
+                let answer = self.manage(token, change);
+                self.out.decisions[first..].iter_mut().for_each(|it| it.member.clone_from(member));
+                return answer;
+            }
             Command::Daemon { socket, report } => self.daemon_report(socket, report),
             Command::Delivered { platform, delivery, lease, result } => {
                 self.agenda.platforms.entry(*platform).or_default();

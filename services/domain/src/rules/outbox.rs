@@ -9,10 +9,8 @@ use agenthub_protocol::id::DeliveryId;
 
 use super::Pass;
 use crate::catalog::{Platform, PlatformId};
-
 use crate::effect::{Effect, Shipment};
 use crate::record::{Delivery, DeliveryStage};
-
 use crate::rows::Front;
 
 /// How many deliveries that cannot be sent one transaction holds back or erases.

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::callback::{Callback, CallbackBody, Evidence, Post, Reply};
 use agenthub_protocol::id::{DeliveryId, EventId, RunId};
-
 use agenthub_protocol::name::Key;
 
 use super::Pass;
 use super::accept::Incoming;
 use super::notice::{Notice, footer};
 use crate::catalog::Platform;
-
 use crate::effect::{Effect, Live};
 use crate::keys::TextHash;
 use crate::record::{Delivery, DeliveryStage, Place, ReceiptKey, Run, Seen};
@@ -25,7 +23,6 @@ pub(super) struct Origin<'a> {
     pub in_reply_to: Option<&'a Key>,
     pub replaces: Option<&'a DeliveryId>,
     pub trace: Option<&'a Arc<str>>,
-
     pub correlation: Option<&'a EventId>,
     /// Whatever it would say is dropped.
     pub is_silent: bool,

@@ -3,7 +3,7 @@
 //! An answer is an ordinary mention, which waits as the session's next run until the asking run
 //! collects it. So one that comes too late, or that nobody collects, is not lost: it runs.
 
-use agenthub_protocol::action::ActivityKind;
+use agenthub_protocol::action::{ActionType, ActivityKind};
 use agenthub_protocol::credential::Token;
 use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::name::Key;
@@ -16,7 +16,6 @@ use super::start::MAX_RUN_BYTES;
 use super::{Pass, about_run};
 use crate::credential::new_code;
 use crate::record::{Asked, InputKey, Run};
-use agenthub_protocol::action::ActionType;
 
 const CODE_LENGTH: usize = 6;
 const MAX_OPEN: usize = 16;

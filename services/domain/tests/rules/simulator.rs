@@ -333,7 +333,7 @@ fn owner() -> TokenHash {
 }
 
 pub fn change(change: Change) -> Command {
-    Command::Owner { token: owner(), change: Box::new(change) }
+    Command::Owner { token: owner(), member: None, change: Box::new(change) }
 }
 
 pub fn failure(rejected: bool) -> Option<Failure> {

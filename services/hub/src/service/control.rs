@@ -4,12 +4,11 @@ use agenthub_domain::command::{Change, Command};
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::routing::RuleBook;
-use agenthub_protocol::pull::Pull;
-
 use agenthub_protocol::json::parse;
 use agenthub_protocol::limits::{BODY, OWNER_BODY, RULES_BODY};
 use agenthub_protocol::owner::PlatformSpec;
 use agenthub_protocol::problem::Problem;
+use agenthub_protocol::pull::Pull;
 use agenthub_protocol::rule::Rules;
 use agenthub_protocol::transfer::Spooled;
 use agenthub_rpc::call::SubmitEvent;
@@ -56,6 +55,7 @@ impl Service {
         // Every field of a rotation or an agent has a default, so the body may be left out.
         let body = if request.json.is_empty() { b"{}" } else { &request.json[..] };
         let token = TokenHash::from(request.token_hash.clone());
+        let member = request.member.as_deref().map(|json| parse(json.as_bytes())).transpose()?;
         let change = match request.operation() {
             Operation::Pair => {
                 return self.call(instance, Command::Pair { code: token }).await;
@@ -112,7 +112,7 @@ impl Service {
             }
             Operation::Unspecified => return Err(Problem::unavailable()),
         };
-        self.call(instance, Command::Owner { token, change: Box::new(change) }).await
+        self.call(instance, Command::Owner { token, member, change: Box::new(change) }).await
     }
 }
 

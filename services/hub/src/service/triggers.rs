@@ -63,7 +63,11 @@ impl Service {
             let (kept, keys, token) = (kept.clone(), keys.clone(), token.clone());
             self.on_rules(instance, move || {
                 let event = prepare(&kept, &catalog, &keys, Effort::Full);
-                Command::Owner { token, change: Box::new(Change::Rerun { id: kept.id, event, again }) }
+                Command::Owner {
+                    token,
+                    member: None,
+                    change: Box::new(Change::Rerun { id: kept.id, event, again }),
+                }
             })
         };
         self.under_current_rules(instance, command).await.map(encode)

@@ -17,8 +17,7 @@ use tokio::task::JoinSet;
 use super::{Fixture, NOW, master_key, new_postgres_database, owner};
 use crate::console::{Link, PersonId, Principal, Role};
 use crate::db::Db;
-use crate::provider::NewAccount;
-use crate::provider::{Account, AccountChange, ProviderError, UsageCursor, UsageReport};
+use crate::provider::{Account, AccountChange, NewAccount, ProviderError, UsageCursor, UsageReport};
 use crate::{Location, Store};
 
 on_both_databases!(

@@ -16,13 +16,12 @@ use agenthub_protocol::json;
 use agenthub_protocol::transfer::Spooled;
 
 use super::{Locked, Transaction};
-use crate::Result;
 use crate::db::{Batch, Connection};
 use crate::instances::PUT_ENTRIES;
 use crate::ledger::{APPEND, row_of};
 use crate::tables::{Stored, delete_from};
-use crate::transfer;
 use crate::value::values;
+use crate::{Result, transfer};
 
 impl Transaction {
     /// Writes the changed rows and the outcomes. A failure here leaves nothing behind.

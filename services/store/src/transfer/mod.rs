@@ -22,14 +22,13 @@ use agenthub_protocol::json;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
+pub use self::write::Page;
 use crate::db::Connection;
 use crate::instances::{Found, Which};
 use crate::tables::{Stored, parse};
 use crate::value::{Value, values};
 use crate::vault::Vault;
 use crate::{Error, Result, Store, Tenant};
-
-pub use self::write::Page;
 
 pub(crate) const PLACE: &str = "transfer";
 const CATALOG: &str = "catalog";

@@ -13,8 +13,7 @@ use agenthub_domain::time::Millis;
 use agenthub_domain::transfer::arrival::{check_entry, contents_of, excesses, weigh};
 use agenthub_domain::transfer::{Arrival, End, Phase, Start, Transfer, conflict};
 use agenthub_protocol::problem::{Code, Problem};
-use agenthub_protocol::transfer::format_of;
-use agenthub_protocol::transfer::{ArrivalStatus, FORMAT};
+use agenthub_protocol::transfer::{ArrivalStatus, FORMAT, format_of};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 

@@ -35,7 +35,7 @@ pub use self::aside::put_back;
 pub use self::presets::Preset;
 use self::updates::Updates;
 use super::transcript::Transcript;
-use super::trouble::{Cause, Trouble};
+use super::trouble::{Fault, Trouble};
 use super::wire::{self, Dialogue, Ending, Wire};
 use super::{TOOL_SERVER, TOOL_SERVER_VARIABLES, Turn};
 use crate::error::Halt;
@@ -122,7 +122,7 @@ impl Dialogue for Acp {
                 };
                 let mut message = match message {
                     // The connection may still hold the answer. It ends once it has read everything.
-                    Err(Trouble { cause: Cause::Crashed, .. }) => {
+                    Err(Trouble { cause: Fault::Crashed, .. }) => {
                         drop(forward);
                         return std::future::pending().await;
                     }
@@ -160,12 +160,12 @@ impl Acp {
         let session = open(agent, transcript).await.map_err(|error| trouble(&error))?;
         if preset.is_some_and(Preset::has_plugin) && !stage.plugin_is_ready.load(Relaxed) {
             return Err(
-                Cause::Unsupported.saying("It did not load the plugin that makes it ask for approvals.")
+                Fault::Unsupported.saying("It did not load the plugin that makes it ask for approvals.")
             );
         }
         transcript.begins(&session.id.0).await?;
         if preset.is_some_and(Preset::reads_own_files_once) {
-            put_back(turn.launcher.session).map_err(|_| Cause::Disk.saying(""))?;
+            put_back(turn.launcher.session).map_err(|_| Fault::Disk.saying(""))?;
         }
         let prompt = async {
             configure(agent, turn, &session).await?;
@@ -245,10 +245,10 @@ async fn configure(agent: &ConnectionTo<Agent>, turn: &Turn<'_>, session: &Sessi
 fn trouble(error: &Error) -> Trouble {
     let details = format!("{} {}", error.message, error.data.clone().unwrap_or_default());
     match error.code {
-        _ if is_incoming_transport_closed(error) => Cause::Crashed,
-        ErrorCode::AUTH_REQUIRED => Cause::LoggedOut,
+        _ if is_incoming_transport_closed(error) => Fault::Crashed,
+        ErrorCode::AUTH_REQUIRED => Fault::LoggedOut,
         // Gemini CLI passes on the model's HTTP status.
-        code => Cause::of(i32::from(code).try_into().ok(), &details),
+        code => Fault::of(i32::from(code).try_into().ok(), &details),
     }
     .saying(details)
 }

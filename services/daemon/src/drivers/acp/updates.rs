@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::Preset;
 use crate::drivers::transcript::{Transcript, remember};
-use crate::drivers::trouble::{Cause, Trouble};
+use crate::drivers::trouble::{Fault, Trouble};
 use crate::drivers::wire::text;
 
 /// What earlier updates said of a tool call, which a request for permission may leave out.
@@ -56,7 +56,7 @@ impl<'a> Updates<'a> {
                 let message = text(&params["message"]);
                 let wait_secs = params["wait_secs"].as_u64().and_then(|secs| secs.try_into().ok());
                 let trouble =
-                    Trouble { wait_secs, ..Cause::of(params["status"].as_u64(), message).saying(message) };
+                    Trouble { wait_secs, ..Fault::of(params["status"].as_u64(), message).saying(message) };
                 self.failure = Some(trouble.clone());
                 if params["retries"] == true {
                     self.transcript.retries(trouble)?;
@@ -98,7 +98,7 @@ impl<'a> Updates<'a> {
     fn gemini_retry(&self, thought: &str) -> Option<Trouble> {
         let notice = thought.strip_prefix("[Retry ").filter(|_| self.preset == Some(Preset::Gemini))?;
         let (error, wait) = notice.strip_suffix("s...")?.rsplit_once(". Retrying in ")?;
-        Some(Trouble { wait_secs: wait.parse().ok(), ..Cause::of(None, error).saying(error) })
+        Some(Trouble { wait_secs: wait.parse().ok(), ..Fault::of(None, error).saying(error) })
     }
 
     pub async fn note(&mut self, update: &ToolCallUpdate) -> Result<Call, Trouble> {
@@ -141,7 +141,7 @@ impl<'a> Updates<'a> {
     pub fn conclude(self, response: Result<PromptResponse, Trouble>) -> Result<(), Trouble> {
         // Our plugin has the HTTP status, which the agent's own error lacks.
         let response = response.map_err(|trouble| match &self.failure {
-            Some(failure) if trouble.cause == Cause::Model => failure.clone(),
+            Some(failure) if trouble.cause == Fault::Model => failure.clone(),
             _ => trouble,
         })?;
         // OpenCode's figures are its last request's alone.
@@ -160,10 +160,10 @@ impl<'a> Updates<'a> {
             None => is_codex_error(&answer),
         };
         match response.stop_reason {
-            _ if is_error => Err(self.failure.unwrap_or_else(|| Cause::of(None, &answer).saying(answer))),
+            _ if is_error => Err(self.failure.unwrap_or_else(|| Fault::of(None, &answer).saying(answer))),
             StopReason::EndTurn => Ok(()),
-            StopReason::MaxTokens => Err(Cause::ContextFull.saying("")),
-            reason => Err(Cause::Model.saying(format!("It stopped with the reason {reason:?}."))),
+            StopReason::MaxTokens => Err(Fault::ContextFull.saying("")),
+            reason => Err(Fault::Model.saying(format!("It stopped with the reason {reason:?}."))),
         }
     }
 

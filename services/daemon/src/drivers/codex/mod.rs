@@ -14,7 +14,7 @@ use agenthub_protocol::limits;
 use serde_json::{Value, json};
 
 use super::transcript::{Transcript, remember};
-use super::trouble::{Cause, Trouble, secs_until};
+use super::trouble::{Fault, Trouble, secs_until};
 use super::wire::{self, Dialogue, Ending, Wire, count, text};
 use crate::approvals::Request;
 use crate::error::Halt;
@@ -188,13 +188,13 @@ impl Codex {
         let info = &error["codexErrorInfo"];
         let status = info.as_object().and_then(|info| info.values().next()?["httpStatusCode"].as_u64());
         let cause = match text(info) {
-            "contextWindowExceeded" => Cause::ContextFull,
-            "unauthorized" => Cause::LoggedOut,
+            "contextWindowExceeded" => Fault::ContextFull,
+            "unauthorized" => Fault::LoggedOut,
             // Its word for an API account without credit, too.
-            "usageLimitExceeded" if details.contains("billing") => Cause::Billing,
-            "usageLimitExceeded" | "rateLimitExceeded" | "serverOverloaded" => Cause::RateLimited,
-            word if word.ends_with("SpendLimitExceeded") => Cause::Billing,
-            _ => Cause::of(status, &details),
+            "usageLimitExceeded" if details.contains("billing") => Fault::Billing,
+            "usageLimitExceeded" | "rateLimitExceeded" | "serverOverloaded" => Fault::RateLimited,
+            word if word.ends_with("SpendLimitExceeded") => Fault::Billing,
+            _ => Fault::of(status, &details),
         };
         Trouble { cause, details, wait_secs: self.resets_at.and_then(secs_until) }
     }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use agenthub_protocol::trigger::Trigger;
-use cel::{IdedExpr, ParseError};
-use regex_syntax::ast::parse::ParserBuilder;
-
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
+use cel::{IdedExpr, ParseError};
 use regex::RegexBuilder;
+use regex_syntax::ast::parse::ParserBuilder;
 
 use super::{Condition, ENV, MATCHES_PATTERN, Meter, NOT_A_BOOLEAN, Shared, Trial, WRONG_TYPE};
 use crate::routing::cost::{Cost, costly_classes, places_in};

@@ -4,9 +4,8 @@ use agenthub_protocol::ledger::Decision;
 use agenthub_protocol::question::{QuestionKind, QuestionState};
 
 use super::Done;
-use crate::rules::notice::Notice;
-
 use crate::record::Run;
+use crate::rules::notice::Notice;
 use crate::rules::start::MAX_RUN_BYTES;
 use crate::rules::wake::Sender;
 use crate::rules::{Pass, about_run};

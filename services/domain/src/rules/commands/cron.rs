@@ -7,7 +7,6 @@ use jiff::tz::TimeZone;
 
 use super::{Done, code};
 use crate::cron::Cron;
-
 use crate::record::{Firing, Schedule, Waker};
 use crate::rules::Pass;
 use crate::rules::wake::Sender;

@@ -1,111 +1,33 @@
-//! The gateways and couriers that are linked to this hub, and the messages that go out to them.
-//!
-//! A message for a peer that is gone or far behind is dropped, like any other lost effect.
+//! The linked couriers, and the callbacks that they are handed.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use agenthub_domain::effect::Shipment;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::retry::Failure;
-use agenthub_domain::rules::World;
 use agenthub_domain::time::Millis;
 use agenthub_protocol::action::ActionType;
 use agenthub_protocol::signature::Secret;
 use agenthub_protocol::{json, limits};
-use agenthub_rpc::{Connector, Lease, PROVIDER, Parcel, ToSocket};
-use agenthub_store::GatewayPulse;
-use parking_lot::{Mutex, MutexGuard};
+use agenthub_rpc::{Connector, Lease, PROVIDER, Parcel};
 use tokio::sync::{mpsc, oneshot};
 
-const OUTGOING: usize = 65_536;
+use super::{LinkId, OUTGOING, Peers};
+
 /// Enough for a platform that answers with the whole comment that it made.
 const ANSWER_BYTES: usize = 16 << 10;
 /// Time for a report to come back and be committed, on top of the request's own timeout.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
 
-/// Tells one link of a peer from the next, so that the end of the old cannot remove the new.
-pub(crate) type LinkId = u64;
-
-#[derive(Default)]
-pub(crate) struct Peers(Mutex<Linked>);
-
-#[derive(Default)]
-struct Linked {
-    last_link: LinkId,
-    gateways: HashMap<Arc<str>, (LinkId, mpsc::Sender<ToSocket>)>,
-    gateway_ids: Arc<HashSet<Arc<str>>>,
-    gateways_last_seen: Arc<HashMap<String, Millis>>,
-    couriers: HashMap<LinkId, Courier>,
-    /// Who waits for the report on the provider's webhook. There is one under way at a time.
-    provider_post: Option<(String, oneshot::Sender<Result<(), Failure>>)>,
-}
-
-struct Courier {
+pub(super) struct Courier {
     parcels: mpsc::Sender<Parcel>,
-    sends_per_platform: usize,
-    lease: Duration,
-    is_leaving: bool,
+    pub(super) sends_per_platform: usize,
+    pub(super) lease: Duration,
+    pub(super) is_leaving: bool,
     unreported: HashSet<Lease>,
 }
 
-impl Peers {
-    fn linked(&self) -> MutexGuard<'_, Linked> {
-        self.0.lock()
-    }
-
-    /// The part of the rules' world that depends on who is linked.
-    pub(crate) fn world(&self) -> World {
-        let linked = self.linked();
-        let couriers = || linked.couriers.values().filter(|courier| !courier.is_leaving);
-        World {
-            gateways: linked.gateway_ids.clone(),
-            gateways_last_seen: linked.gateways_last_seen.clone(),
-            sends_per_platform: couriers().map(|courier| courier.sends_per_platform).min().unwrap_or(0),
-            send_lease: couriers().map(|courier| courier.lease).max().unwrap_or_default(),
-            ..World::default()
-        }
-    }
-}
-
-/// Gateways.
-impl Peers {
-    pub(crate) fn link_gateway(&self, id: Arc<str>) -> (LinkId, mpsc::Receiver<ToSocket>) {
-        let (sender, receiver) = mpsc::channel(OUTGOING);
-        let linked = &mut *self.linked();
-        linked.last_link += 1;
-        Arc::make_mut(&mut linked.gateway_ids).insert(id.clone());
-        linked.gateways.insert(id, (linked.last_link, sender));
-        (linked.last_link, receiver)
-    }
-
-    pub(crate) fn unlink_gateway(&self, id: &str, link: LinkId) {
-        let mut linked = self.linked();
-        if linked.gateways.get(id).is_some_and(|(current, _)| *current == link) {
-            Arc::make_mut(&mut linked.gateway_ids).remove(id);
-            linked.gateways.remove(id);
-        }
-    }
-
-    pub(crate) fn note_pulses(&self, pulses: &[GatewayPulse]) {
-        self.linked().gateways_last_seen =
-            Arc::new(pulses.iter().map(|it| (it.id.clone(), it.seen_at)).collect());
-    }
-
-    pub(crate) fn drop_gateway(&self, id: &str) {
-        let link = self.linked().gateways.get(id).map(|(link, _)| *link);
-        link.inspect(|link| self.unlink_gateway(id, *link));
-    }
-
-    pub(crate) fn push(&self, gateway: &str, order: ToSocket) {
-        if let Some((_, orders)) = self.linked().gateways.get(gateway) {
-            let _ = orders.try_send(order);
-        }
-    }
-}
-
-/// Couriers.
 impl Peers {
     pub(crate) fn link_courier(
         &self,
