@@ -40,7 +40,7 @@ pub struct Options {
     /// Mentions that each connector takes in each round
     #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(1..=100_000))]
     mentions: u32,
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..=100))]
+    #[arg(long, default_value_t = 15, value_parser = value_parser!(u32).range(1..=100))]
     rounds: u32,
     /// Idle Mattermost connections
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=10_000))]

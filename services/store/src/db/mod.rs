@@ -3,6 +3,8 @@
 mod connection;
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgPoolOptions};
@@ -17,6 +19,9 @@ const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that was checked this recently, when it was released, is not checked again.
 const TRUSTED_FOR: Duration = Duration::from_millis(200);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+/// SQLite's own checkpoint runs inside a commit, and holds up every other until the whole log is copied.
+/// With one in the background after this many transactions, little is left for it.
+const TRANSACTIONS_A_CHECKPOINT: u64 = 32;
 
 /// Every query here is an index lookup. Left alone, the planner would pick scans while a table is
 /// small and keep those plans as it grows. The timeouts free the locks of a process that stalls.
@@ -38,6 +43,7 @@ pub(crate) enum Db {
     Sqlite {
         writer: SqlitePool,
         readers: SqlitePool,
+        begun: Arc<AtomicU64>,
     },
     Postgres(PgPool),
 }
@@ -66,7 +72,8 @@ impl Db {
                     .max_lifetime(None)
                     .connect_with(writing)
                     .await?;
-                Ok(Self::Sqlite { writer, readers: pool().max_connections(4).connect_lazy_with(options) })
+                let readers = pool().max_connections(4).connect_lazy_with(options);
+                Ok(Self::Sqlite { writer, readers, begun: Arc::new(AtomicU64::new(1)) })
             }
             Location::Postgres(url) => {
                 let pool = PgPoolOptions::new()
@@ -113,7 +120,12 @@ impl Db {
     /// Starts a transaction, which rolls back if it is dropped.
     pub(crate) async fn begin(&self) -> Result<Connection> {
         Ok(match self {
-            Self::Sqlite { writer, .. } => {
+            Self::Sqlite { writer, readers, begun } => {
+                if begun.fetch_add(1, Ordering::Relaxed).is_multiple_of(TRANSACTIONS_A_CHECKPOINT) {
+                    let readers = readers.clone();
+                    // One that fails leaves its work to the next.
+                    tokio::spawn(async move { _ = readers.execute("PRAGMA wal_checkpoint(PASSIVE)").await });
+                }
                 Connection::SqliteWriter(in_time(writer.begin_with("BEGIN IMMEDIATE")).await?)
             }
             Self::Postgres(pool) => Connection::PostgresWriter(in_time(pool.begin()).await?),
@@ -122,7 +134,7 @@ impl Db {
 
     pub(crate) async fn close(&self) {
         match self {
-            Self::Sqlite { writer, readers } => {
+            Self::Sqlite { writer, readers, .. } => {
                 readers.close().await;
                 writer.close().await;
             }
