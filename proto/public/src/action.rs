@@ -62,7 +62,6 @@ pub struct Suggestion {
     pub text: String,
     /// Anything that the platform needs in order to apply it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Object>)]
     pub data: Option<Value>,
 }
 

@@ -14,6 +14,11 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     typed(parse_object(body)?)
 }
 
+/// For a body that may be left out, since each of its fields has a default.
+pub fn or_defaults(body: &[u8]) -> &[u8] {
+    if body.is_empty() { b"{}" } else { body }
+}
+
 /// The first half of [`parse`], for a body that says itself which type it is.
 pub fn parse_object(body: &[u8]) -> Result<Value, Problem> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);

@@ -75,7 +75,7 @@ async fn resend_delivery(owner: Owner, Path(id): Path) -> Reply {
     request_body = Option<Pull>, responses((status = 200, description = "OK", body = Pulled)),
 )]
 async fn pull(owner: Owner, Path(name): Path, RawBody(body): RawBody) -> Reply {
-    let Pull { wait_secs, thread } = if body.is_empty() { Pull::default() } else { json::parse(&body)? };
+    let Pull { wait_secs, thread } = json::parse(json::or_defaults(&body))?;
     let platform = named(owner.catalog().platforms(), "platform", &name)?;
     let until = Instant::now() + Duration::from_secs(wait_secs.min(LONGEST_WAIT_SECS).into());
     while platform.spec.pull

@@ -91,7 +91,7 @@ async fn check_platform(
     Path(name): Path,
     RawBody(body): RawBody,
 ) -> Reply {
-    let CheckRequest { set_up, connector: proposed } = json::parse(&body)?;
+    let CheckRequest { set_up, connector: proposed } = json::parse(json::or_defaults(&body))?;
     let platform = named(owner.catalog().platforms(), "platform", &name)?;
     let mut connector = platform
         .spec

@@ -37,7 +37,7 @@ async fn replay(owner: Owner, RawBody(body): RawBody) -> Reply {
     if body.len() > limits::RULES_BODY {
         return Err(Problem::too_large("body", limits::RULES_BODY).into());
     }
-    let request: Arc<Replay> = Arc::new(json::parse(if body.is_empty() { b"{}" } else { &body })?);
+    let request: Arc<Replay> = Arc::new(json::parse(json::or_defaults(&body))?);
     let (paging, after) = (Paging::new(request.limit)?, seq_in(request.cursor.as_ref())?);
 
     let (instance, token, proposal) = (owner.state.clone(), owner.token_hash(), request.clone());

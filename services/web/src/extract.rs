@@ -1,12 +1,14 @@
 use std::time::Duration;
 
 use agenthub_protocol::credential::Token;
+use agenthub_protocol::json;
 use agenthub_protocol::problem::{Code, Problem};
 use agenthub_protocol::tenancy::InstanceName;
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use serde::de::DeserializeOwned;
+use url::form_urlencoded;
 
 use crate::Refusal;
 
@@ -60,13 +62,15 @@ impl<S: Send + Sync> FromRequestParts<S> for Path {
     }
 }
 
+/// A bad parameter is refused by name, as a bad field of a body is.
 pub struct Query<T>(pub T);
 
 impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        let query = axum::extract::Query::try_from_uri(&parts.uri);
-        Ok(Self(query.map_err(|why| Problem::new(Code::MalformedRequest, why.body_text()))?.0))
+        let fields = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let query = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(fields));
+        Ok(Self(query.map_err(json::blame)?))
     }
 }

@@ -72,6 +72,12 @@ fn correct(node: &mut Value, schemas: &Value) {
     } else if node["minimum"] == 0 && node["format"] == "int64" && node["maximum"].is_null() {
         node.as_object_mut().map(|it| it.remove("format"));
     }
+    // An optional body may be left out, but may not be `null`.
+    if let Some(body) = node.pointer_mut("/requestBody/content/application~1json/schema")
+        && body["oneOf"][1] == json!({"type": "null"})
+    {
+        *body = body["oneOf"][0].take();
+    }
     // A type that refuses unknown fields takes its neighbours' once it is flattened into another.
     for part in node.get_mut("allOf").and_then(Value::as_array_mut).into_iter().flatten() {
         let named = &schemas[part["$ref"].as_str().and_then(|it| it.rsplit('/').next()).unwrap_or_default()];

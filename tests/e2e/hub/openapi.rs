@@ -40,6 +40,38 @@ async fn every_reference_resolves() {
 }
 
 #[tokio::test]
+async fn an_optional_body_is_not_null_in_the_document_or_at_the_hub() {
+    let hub = Hub::start(Backend::Sqlite).await;
+    let body = &document(&hub).await["paths"]["/v1/settings"]["patch"]["requestBody"];
+    assert_ne!(body["required"], true);
+    let schema = &body["content"]["application/json"]["schema"];
+    assert_eq!(schema, &json!({"$ref": "#/components/schemas/SettingsPatch"}));
+    hub.owner().patch("/v1/settings", Value::Null).await.problem(400, "malformed_request");
+}
+
+#[tokio::test]
+async fn every_optional_body_can_be_left_out() {
+    let hub = Hub::start(Backend::Sqlite).await;
+    let mut tried = 0;
+    for (path, operations) in document(&hub).await["paths"].as_object().unwrap() {
+        for (method, operation) in operations.as_object().unwrap() {
+            let body = &operation["requestBody"];
+            if body.is_null() || body["required"] == true {
+                continue;
+            }
+            // The old token outlives a rotation of the owner's.
+            let request = hub
+                .owner()
+                .request(method.to_uppercase().parse().unwrap(), &path.replace("{name}", "claude"));
+            let answer = Answer::to(request).await;
+            assert!([200, 201, 404].contains(&answer.status), "{method} {path}: {answer:?}");
+            tried += 1;
+        }
+    }
+    assert!(tried >= 10, "{tried}");
+}
+
+#[tokio::test]
 async fn every_operation_but_discovery_needs_a_credential() {
     let hub = Hub::start(Backend::Sqlite).await;
     let document = document(&hub).await;

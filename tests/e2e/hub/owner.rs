@@ -131,14 +131,14 @@ async fn a_mistake_is_refused_by_name_and_changes_nothing() {
     ] {
         owner.patch("/v1/settings", patch).await.invalid(field);
     }
-    for (query, field) in
-        [("state=lost", "state"), ("treads=a", "treads"), ("limit=0", "limit"), ("limit=1001", "limit")]
-    {
-        let refusal = owner.get(&format!("/v1/runs?{query}")).await;
-        assert!(
-            [400, 422].contains(&refusal.status) && text(&refusal.body["detail"]).contains(field),
-            "{refusal:?}"
-        );
+    for (query, field) in [
+        ("state=lost", "state"),
+        ("treads=a", "treads"),
+        ("limit=0", "limit"),
+        ("limit=1001", "limit"),
+        ("cursor=", "cursor"),
+    ] {
+        owner.get(&format!("/v1/runs?{query}")).await.invalid(field);
     }
     for list in ["/v1/platforms", "/v1/daemons", "/v1/agents"] {
         assert_has(&owner.list(list).await.into(), json!([]));

@@ -72,7 +72,7 @@ async fn an_export_equals_the_pages_or_visibly_breaks_off() {
         provider.get(&format!("/provider/v1/usage.csv?{period}")).await.invalid("from");
     }
     provider.get("/provider/v1/usage?cursor=x").await.invalid("cursor");
-    provider.get("/provider/v1/usage?from=yesterday").await.problem(400, "malformed_request");
+    provider.get("/provider/v1/usage?from=yesterday").await.invalid("from");
 
     // A row that cannot be read, on the last of three pages.
     cluster.sql("INSERT INTO usage VALUES (1, 20088, 0, 0, 0, 0)").await;

@@ -52,7 +52,7 @@ async fn a_custom_action_must_fit_its_schema(backend: Backend) {
 async fn a_verdict_resumes_the_session_that_suggested(backend: Backend) {
     let mut stage = Stage::new(backend).await;
     let run = stage.start_run("t").await;
-    let suggestion = json!({"type": "suggestion", "text": "Split this ticket.", "data": {"parts": 2}});
+    let suggestion = json!({"type": "suggestion", "text": "Split this ticket.", "data": [{"parts": 2}]});
     stage.hub.act(&run, suggestion.clone()).await.problem(403, "forbidden");
     stage.tracker.change(json!({"actions": ["reply", "suggestion"], "roles": {"guest": "read"}})).await;
     stage.hub.act(&run, suggestion.clone()).await.expect(202);

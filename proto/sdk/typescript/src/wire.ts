@@ -285,9 +285,7 @@ export interface components {
         /** @description A proposal, for the platform to show with Accept and Reject, and to answer with a `verdict` event. */
         SuggestionCallback: {
             /** @description Anything that the platform needs in order to apply it. */
-            data?: {
-                [key: string]: unknown;
-            } | null;
+            data?: unknown;
             text: string;
             /** @enum {string} */
             type: "suggestion";

@@ -47,7 +47,7 @@ async fn get_plan(Provider(api): Provider, Path(name): Path) -> Reply {
 /// Create or replace a plan. Its instances have the new limits at once
 #[utoipa::path(
     put, path = "/provider/v1/plans/{name}", tag = "provider", security(("provider" = [])),
-    params(("name" = String, Path)), request_body = Option<Plan>,
+    params(("name" = String, Path)), request_body = Plan,
     responses((status = 200, description = "Replaced", body = NamedPlan), (status = 201, description = "Created", body = NamedPlan)),
 )]
 async fn put_plan(Provider(api): Provider, Path(name): Path, RawBody(body): RawBody) -> Reply {

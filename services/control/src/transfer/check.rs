@@ -40,7 +40,7 @@ async fn check_transfer(
     AnyOwner(owner): AnyOwner,
     RawBody(body): RawBody,
 ) -> Reply {
-    let TransferCheck { contents, discard_history, peer } = json::parse(&body)?;
+    let TransferCheck { contents, discard_history, peer } = json::parse(json::or_defaults(&body))?;
     let (mut findings, outbound) = (Findings::default(), &control.outbound);
     // A lookup takes a thread.
     let _turn = control.lookups.take(owner.id().0).await;

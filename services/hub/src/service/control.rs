@@ -4,7 +4,7 @@ use agenthub_domain::command::{Change, Command};
 use agenthub_domain::credential::TokenHash;
 use agenthub_domain::record::InstanceId;
 use agenthub_domain::routing::RuleBook;
-use agenthub_protocol::json::parse;
+use agenthub_protocol::json::{or_defaults, parse};
 use agenthub_protocol::limits::{BODY, OWNER_BODY, RULES_BODY};
 use agenthub_protocol::owner::PlatformSpec;
 use agenthub_protocol::problem::Problem;
@@ -52,8 +52,7 @@ impl Service {
         }
         let (instance, target) = (InstanceId(request.instance), request.target.as_str());
         let new_name = || target.parse().map_err(|why| Problem::invalid("name", why));
-        // Every field of a rotation or an agent has a default, so the body may be left out.
-        let body = if request.json.is_empty() { b"{}" } else { &request.json[..] };
+        let body = or_defaults(&request.json);
         let token = TokenHash::from(request.token_hash.clone());
         let member = request.member.as_deref().map(|json| parse(json.as_bytes())).transpose()?;
         let change = match request.operation() {

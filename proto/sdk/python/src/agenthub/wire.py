@@ -412,7 +412,7 @@ class SuggestionCallback(TypedDict):
     A proposal, for the platform to show with Accept and Reject, and to answer with a `verdict` event.
     """
 
-    data: NotRequired[dict[str, Any] | None]
+    data: NotRequired[Any]
     """
     Anything that the platform needs in order to apply it.
     """
