@@ -1,4 +1,4 @@
-//! A load generator that speaks only the public protocol. `docs/performance.md` has the method.
+//! A load generator that speaks only the public protocol. `docs/load-generator.md` has the method.
 
 mod bench;
 mod clock;
