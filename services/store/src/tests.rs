@@ -49,6 +49,7 @@ macro_rules! on_both_databases {
 mod console;
 mod fuzz;
 mod provider;
+mod silence;
 
 on_both_databases!(
     batches_of_every_size_are_written_read_and_deleted,

@@ -253,5 +253,7 @@ async fn no_operation_shows_or_changes_anything_of_another_instance() {
             rightful.status < 300 || REFUSED_HERE.contains(&template.as_str()),
             "{operation}: {rightful:?}"
         );
+        victim.stage.tracker.retire();
+        neighbour.stage.tracker.retire();
     }
 }

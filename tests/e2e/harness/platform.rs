@@ -150,6 +150,11 @@ impl Platform {
         self.owner.put(&self.path, with(self.spec.clone(), changes)).await.expect(200)
     }
 
+    /// Drops it, but holds its port until the test ends. A platform that took the port over would get its callbacks.
+    pub fn retire(mut self) {
+        self.server = tokio::spawn(async {});
+    }
+
     /// Signs and verifies with another secret from now on.
     pub fn use_secret(&mut self, secret: &str) {
         self.sender.secret = secret.to_owned();

@@ -8,7 +8,7 @@ use agenthub_domain::rules::Outcome;
 use quick_cache::unsync::Cache;
 
 use super::{Locked, Transaction};
-use crate::{Result, Store};
+use crate::{Error, Result, Store};
 
 const KEPT_BYTES: u64 = 32 << 20;
 
@@ -41,7 +41,13 @@ impl Store {
 impl Writer {
     /// The kept rows go into the transaction, and so are lost with one that fails.
     pub async fn begin(&mut self, instances: &[InstanceId]) -> Result<Transaction> {
-        let mut transaction = self.store.begin(instances).await?;
+        let begun = self.store.begin(instances).await;
+        // sqlx pings a connection as it takes it back, with no time limit. If the server vanishes just then,
+        // the pool never has its one connection again.
+        if matches!(begun, Err(Error::Database(sqlx::Error::PoolTimedOut))) {
+            self.store.db = self.store.db.with_one_writer();
+        }
+        let mut transaction = begun?;
         for locked in &mut transaction.locked {
             if let Some((_, kept)) =
                 self.kept.remove(&locked.id).filter(|(_, it)| it.version == locked.rows_version)
